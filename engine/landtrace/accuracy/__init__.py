@@ -1,0 +1,1 @@
+"""How right a map is: pixel and object scores, the report, and comparison with a register."""

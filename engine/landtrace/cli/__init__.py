@@ -1,0 +1,1 @@
+"""The commands, and the worker that the QGIS plugin talks to."""

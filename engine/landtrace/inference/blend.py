@@ -1,0 +1,45 @@
+"""From tiles' probabilities to a block's classes, on the device."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor
+
+from landtrace.raster.grid import Box
+from landtrace.raster.resample import Resampler
+
+
+def tile_weights(shape: tuple[int, int], overlap: int) -> Tensor:
+    """Weights that fade towards a tile's edges, where the network sees the least context."""
+
+    def along(side: int) -> Tensor:
+        inward = torch.arange(side) + 0.5
+        ramp = torch.minimum(inward, side - inward) / min(max(overlap, side / 4), side / 2)
+        return (ramp.clamp(max=1) * math.pi / 2).sin() ** 2
+
+    return torch.outer(*map(along, shape))
+
+
+def blend(
+    tiles: Iterable[tuple[Box, Tensor]], block: Box, to_input: Resampler, like: Tensor
+) -> Tensor:
+    """Weighted tiles to the block's probabilities (classes, H, W) on the input's grid."""
+    region = to_input.needs(block)
+    sums = like.new_zeros((len(like), *region.shape))
+    for tile, weighted in tiles:
+        part = tile.clipped(region)
+        sums[:, *part.within(region)] += weighted[:, *part.within(tile)]
+    # Each tile's probabilities add up to 1, so their sum over the classes is the total weight.
+    sums /= sum(sums[1:], start=sums[0]).clamp(min=1e-30)
+    return to_input.apply(sums, region, block)
+
+
+def decide(probabilities: Tensor, ids: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The likeliest class's id, and its probability from 0 to 255, as bytes."""
+    best = probabilities[0].clone()
+    classes = torch.full_like(best, ids[0], dtype=torch.uint8)
+    for value, plane in zip(ids[1:], probabilities[1:], strict=True):
+        classes.masked_fill_(plane > best, value)  # on the CPU, far quicker than argmax
+        torch.maximum(best, plane, out=best)
+    return classes, best.mul_(255).add_(0.5).to(torch.uint8)

@@ -1,0 +1,30 @@
+"""Massachusetts Buildings, in its original layout or the one with tiff/."""
+
+from pathlib import Path
+
+from landtrace.labels.datasets.example import DataSet, Example, pairs
+
+CREDIT = "Massachusetts Buildings Dataset (Mnih, 2013)"
+
+
+def read(root: Path) -> DataSet | None:
+    original = {
+        split: (root / name / "sat", root / name / "map")
+        for split, name in (("train", "train"), ("val", "valid"), ("test", "test"))
+    }
+    tiff = root if root.name == "tiff" else root / "tiff"
+    repacked = {split: (tiff / split, tiff / f"{split}_labels") for split in original}
+    for layout in (original, repacked):
+        examples = [
+            Example(image, mask, {split: [None]})
+            for split, folders in layout.items()
+            if all(folder.is_dir() for folder in folders)
+            for image, mask in pairs(*folders)
+        ]
+        if examples:
+            # The building's colour differs between the layouts, and grey masks have it as 255.
+            names = {0: "background", 255: "building"}
+            return DataSet(
+                "Massachusetts Buildings", examples, names, pixel_size=1.0, credits=[CREDIT]
+            )
+    return None

@@ -1,0 +1,43 @@
+"""Opening labels of either form."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from landtrace.errors import InputError
+from landtrace.labels.raster import RasterLabels
+from landtrace.labels.vector import VectorLabels, split_name
+from landtrace.options import LabelOptions
+from landtrace.raster.grid import Grid
+from landtrace.vector.read import polygon_layers
+from landtrace.vector.write import DRIVERS
+
+
+def is_vector(spec: str | Path) -> bool:
+    location = split_name(spec)[1]
+    return bool(polygon_layers(location)) or Path(location).suffix.lower() in DRIVERS
+
+
+def open_labels(
+    specs: Sequence[str | Path], options: LabelOptions, beneath: Grid | None = None
+) -> RasterLabels | VectorLabels:
+    """One class raster, or any number of `[NAME=]FILE[:LAYER]` with polygons.
+
+    A raster with no georeferencing lies pixel for pixel on the grid `beneath`.
+    """
+    if all(map(is_vector, specs)):
+        return VectorLabels(specs, options)
+    name, location = split_name(next(spec for spec in specs if not is_vector(spec)))
+    if len(specs) > 1:
+        raise InputError(
+            f"{location} is missing, or is not a vector file with polygons. Labels are one raster,"
+            " or any number of polygon layers."
+        )
+    names = options.classes
+    if name:  # a mask of one class
+        found = RasterLabels(location, None)
+        if len(found.classes) > 2:
+            raise InputError(
+                f"{location} has several classes. Name them with --classes, not {name}=."
+            )
+        names = {value: name for value in found.values if value}
+    return RasterLabels(location, names, beneath=beneath)

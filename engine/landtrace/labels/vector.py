@@ -1,0 +1,140 @@
+"""Labels as polygons, burnt by pixel centre."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from landtrace.errors import InputError
+from landtrace.labels.base import Codes
+from landtrace.legend import BACKGROUND, NODATA, class_key
+from landtrace.options import LabelOptions
+from landtrace.raster.area import burn, in_pixels, outline_of, pixels_of
+from landtrace.raster.grid import Box, Grid
+from landtrace.vector.read import (
+    Polygons,
+    choose_layer,
+    polygon_layers,
+    read_coverage,
+    read_polygons,
+    split_layer,
+)
+
+UNKNOWN = ""
+"""The key of polygons whose class field is empty."""
+
+
+def split_name(spec: str | Path) -> tuple[str | None, str]:
+    """The class and the location of `[NAME=]FILE[:LAYER]`."""
+    text = str(spec)
+    match = re.fullmatch(r"([^=|]+)=(.+)", text)
+    named = match and not Path(split_layer(text)[0]).exists()
+    return (class_key(match[1]), match[2]) if match and named else (None, text)
+
+
+class VectorLabels:
+    """From `specs` of the form `[NAME=]FILE[:LAYER]`. What no polygon covers is background.
+
+    Without a name, the class is in the class field, or else it is the layer's name.
+    """
+
+    def __init__(self, specs: Sequence[str | Path], options: LabelOptions) -> None:
+        self.name = ", ".join(split_name(spec)[1] for spec in specs)
+        self.files = [split_layer(split_name(spec)[1])[0] for spec in specs]
+        self.polygons: dict[str, list[Polygons]] = defaultdict(list)
+        self.coverage: Polygons | None = None
+        self._ids = {class_key(name): value for value, name in (options.classes or {}).items()}
+        for spec in specs:
+            name, location = split_name(spec)
+            path, layer = split_layer(location)
+            whole = name is None and layer is None and polygon_layers(path)
+            for chosen in whole or [choose_layer(location, [name] if name else [])[1]]:
+                self._add(name, path, chosen, options)
+                self.coverage = read_coverage(path, chosen) if len(specs) == 1 else None
+
+    @property
+    def classes(self) -> dict[str, int | None]:
+        keys = sorted({BACKGROUND, *self.polygons} - {UNKNOWN})
+        return {key: self._ids.get(key) for key in keys}
+
+    @property
+    def origins(self) -> dict[str, str]:
+        return {key: ", ".join(p.name for p in parts) for key, parts in self.polygons.items()}
+
+    def rename(self, old: str, new: str) -> None:
+        self.polygons[new] = self.polygons.pop(old)
+
+    def on(self, grid: Grid) -> "_Placed":
+        return _Placed(self, grid)
+
+    def close(self) -> None:
+        pass
+
+    def _add(self, name: str | None, path: str, layer: str, options: LabelOptions) -> None:
+        polygons = read_polygons(f"{path}|layername={layer}")
+        polygons = replace(polygons, name=f"{path}:{layer}")
+        column = None if name else polygons.column(options.class_field or "class")
+        if name is None and options.class_field and column is None:
+            raise InputError(
+                f"--class-field is {options.class_field}, but {polygons.name} has the fields"
+                f" {', '.join(polygons.columns) or '(none)'}."
+            )
+        if column is None or (
+            not len(column) and path.lower().endswith(".gpkg") and layer != "polygons"
+        ):
+            self.polygons[name or class_key(layer)].append(polygons)
+            return
+        keys = np.array([self._key(value, options.classes or {}) for value in column.tolist()])
+        for key in np.unique(keys).tolist():
+            part = Polygons(polygons.name, polygons.geometries[keys == key], polygons.crs)
+            self.polygons[key].append(part)
+
+    def _key(self, value: Any, names: Mapping[int, str]) -> str:
+        if value is None or value != value:
+            return UNKNOWN
+        if not re.fullmatch(r"\s*\d+(\.0*)?\s*", str(value)):
+            return class_key(str(value))
+        number = int(float(value))
+        key = class_key(
+            names.get(number, f"class_{number}" if number and not names else BACKGROUND)
+        )
+        if key != BACKGROUND:
+            self._ids.setdefault(key, number)
+        return key
+
+
+class _Placed:
+    def __init__(self, labels: VectorLabels, grid: Grid) -> None:
+        def placed(parts: Sequence[Polygons]) -> NDArray[Any]:
+            if grid.crs is None and any(part.crs for part in parts):
+                raise InputError(
+                    f"{parts[0].name} has a CRS and the raster has none. Give the raster's with --crs."
+                )
+            return np.concatenate([in_pixels(part, grid) for part in parts])
+
+        # Later classes cover earlier ones, so the order of rows never matters.
+        order = sorted(labels.polygons, key=lambda k: (k in (BACKGROUND, UNKNOWN), k), reverse=True)
+        self._trees = {key: shapely.STRtree(placed(labels.polygons[key])) for key in order}
+        self._coverage = None if labels.coverage is None else placed([labels.coverage])
+        found = [tree.geometries[tree.query(outline_of(grid.box))] for tree in self._trees.values()]
+        self.box = Box(0, 0, 0, 0)
+        if any(map(len, found)):
+            around = shapely.box(*shapely.total_bounds(np.concatenate(found)))
+            self.box = pixels_of(around).clipped(grid.box)
+
+    def read(self, box: Box, codes: Codes) -> NDArray[np.uint8]:
+        other = codes.get(BACKGROUND, NODATA)
+        result = np.full(box.shape, other, np.uint8)
+        for key, tree in self._trees.items():
+            if key == UNKNOWN or key in codes:
+                inside = burn(tree.geometries[tree.query(outline_of(box))], box)
+                result[inside] = codes.get(key, NODATA)
+        if self._coverage is not None:
+            result[~burn(self._coverage, box)] = NODATA
+        return result

@@ -1,0 +1,1 @@
+"""The model file and its card, and the starter models."""

@@ -1,0 +1,146 @@
+"""A model's card: all that is needed to use its weights. Reading it needs no torch."""
+
+import hashlib
+import json
+import math
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+
+from landtrace.errors import InputError
+from landtrace.legend import NODATA, LandClass
+
+FORMAT_VERSION = 1
+METADATA_KEY = "landtrace"
+STARTERS = ("msnet", "mfpinet")
+MAX_BANDS = 512
+MAX_TILE_SIZE = 4096
+
+
+@dataclass(frozen=True)
+class BaseWeights:
+    """Pretrained encoder weights on the model hub."""
+
+    hub_id: str
+    revision: str
+    sha256: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    """`mean` and `std` are per band, on a scale where black is 0 and white is 1.
+
+    `pixel_size` is in ground metres; a model without one sees every raster as it is.
+    `fixed_tile` marks a network that takes no other tile size.
+    `base` is set if the file holds only the weights that were trained.
+    """
+
+    network: str
+    settings: dict[str, Any]
+    classes: tuple[LandClass, ...]
+    bands: tuple[str, ...]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    pixel_size: float | None
+    tile_size: int
+    base: BaseWeights | None = None
+    scores: dict[str, Any] = field(default_factory=dict)
+    training: dict[str, Any] = field(default_factory=dict)
+    credits: tuple[str, ...] = ()
+    fixed_tile: bool = False
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self) -> None:
+        ids, names = {c.id for c in self.classes}, {c.key for c in self.classes}
+        rules = {
+            "two or more classes with different ids and names": (
+                2 <= len(self.classes) == len(ids) == len(names)
+            ),
+            f"class ids from 0 to {NODATA - 1}": ids <= set(range(NODATA)),
+            "colours as #rrggbb": all(
+                re.fullmatch("#[0-9a-fA-F]{6}", c.colour) for c in self.classes
+            ),
+            f"1 to {MAX_BANDS} bands, each with a mean and a positive deviation": (
+                1 <= len(self.bands) == len(self.mean) == len(self.std) <= MAX_BANDS
+                and min(self.std) > 0
+                and math.isfinite(sum(self.mean) + sum(self.std))
+            ),
+            "a positive pixel size": self.pixel_size is None or 0 < self.pixel_size < math.inf,
+            f"a tile size from 32 to {MAX_TILE_SIZE}": self.tile_size
+            in range(32, MAX_TILE_SIZE + 1),
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise ValueError(f"a model needs {rule}")
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+
+def model_path(model: str | Path) -> Path:
+    """The file of a starter's name or of a path."""
+    if model in STARTERS:
+        return Path(__file__).parent / "starters" / f"{model}.safetensors"
+    if not Path(model).is_file():
+        raise InputError(
+            f"The model {model} does not exist. Give --model a .safetensors or .onnx file, or one of"
+            f" {', '.join(STARTERS)}."
+        )
+    return Path(model)
+
+
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def damaged(path: Path, cause: object) -> InputError:
+    """The error for a file that is not a sound model."""
+    return InputError(
+        f"{path} is damaged or is not a Landtrace model ({cause}). Copy it again, or make one"
+        " with `landtrace train`."
+    )
+
+
+def read_card(model: str | Path) -> Card:
+    """The card of a starter's name or of a model file."""
+    path = model_path(model)
+    if is_onnx(path):
+        from landtrace.models.onnx import onnx_card
+
+        return onnx_card(path)
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+        if METADATA_KEY not in metadata:
+            raise damaged(path, "it has no card")
+        return parse_card(metadata[METADATA_KEY])
+    except NewerFormatError as error:
+        raise InputError(f"{path} cannot be used: {error}.") from error
+    except (SafetensorError, OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        raise damaged(path, error) from error
+
+
+class NewerFormatError(ValueError):
+    """A card from a later release."""
+
+
+def parse_card(text: str) -> Card:
+    """The inverse of `Card.to_json`."""
+    stored = json.loads(text)
+    if stored["format_version"] > FORMAT_VERSION:
+        raise NewerFormatError(
+            f"it has the newer format version {stored['format_version']}, and this Landtrace reads"
+            f" up to {FORMAT_VERSION}. Upgrade Landtrace"
+        )
+    stored |= {name: tuple(stored[name]) for name in ("bands", "mean", "std", "credits")}
+    stored["classes"] = tuple(LandClass(**entry) for entry in stored["classes"])
+    stored["base"] = stored["base"] and BaseWeights(**stored["base"])
+    return Card(**stored)

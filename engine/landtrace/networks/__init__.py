@@ -1,0 +1,20 @@
+"""The segmentation networks. This package depends on torch and timm alone."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from landtrace.networks.base import Network
+from landtrace.networks.mfpinet import MFPINet
+from landtrace.networks.msnet import MSNet
+from landtrace.networks.unet import UNet
+
+ARCHITECTURES: Mapping[str, type[Network]] = {"mfpinet": MFPINet, "msnet": MSNet, "unet": UNet}
+
+
+def build_network(name: str, bands: int, classes: int, settings: Mapping[str, Any]) -> Network:
+    """Build an untrained network; `settings` are its class's keyword arguments."""
+    if name not in ARCHITECTURES:
+        raise ValueError(f"unknown network {name!r}; expected one of {', '.join(ARCHITECTURES)}")
+    network = ARCHITECTURES[name](bands, classes, **settings)
+    network.inherited = frozenset(n for n, p in network.named_parameters() if not p.requires_grad)
+    return network

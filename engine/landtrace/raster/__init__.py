@@ -1,0 +1,1 @@
+"""Rasters: a scene as the model should see it, and writing the results."""

@@ -1,0 +1,142 @@
+"""Finding an untagged black or white collar.
+
+A collar is flat, large and joined to the file's edge, which a shadow or a white roof is not. Its
+place is found once, on a coarse view. At full resolution, pixels near that place are collar if
+they have its colour.
+"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from landtrace.raster.grid import Box
+from landtrace.raster.sample import View
+
+log = logging.getLogger(__name__)
+
+Mask = NDArray[np.bool_]
+Reader = Callable[[Box, tuple[int, int]], tuple[NDArray[Any], Mask | None]]
+"""Gives a box's pixels, thinned to a shape, and where the file's own mask shows them."""
+
+FLAT = 3 / 255
+"""How far from pure black or white a collar's inside strays, as a share of the value range."""
+NOISE = 24 / 255
+"""The same along its boundary, where lossy compression rings."""
+RINGING = 16
+"""How many pixels that ringing reaches."""
+HALO = 3
+"""The context that `Collar.covers` needs around a box."""
+LEAST_CONTACT = 16
+LEAST_PIXELS = 4096
+
+
+@dataclass(frozen=True)
+class Collar:
+    """`core` cells of the coarse view are collar; `near` ones are where they have its `value`."""
+
+    value: float
+    tolerance: float
+    shape: tuple[int, int]
+    core: Mask
+    near: Mask
+
+    def covers(self, pixels: NDArray[Any], box: Box) -> Mask | None:
+        """Which of the box's pixels (bands, H, W) are collar; None if none can be."""
+        rows, cols = (
+            (2 * np.arange(box[axis], box[axis + 2]) + 1) * cells // (2 * self.shape[axis])
+            for axis, cells in enumerate(self.near.shape)
+        )
+        if not self.near[rows[0] : rows[-1] + 1, cols[0] : cols[-1] + 1].any():
+            return None
+        near = self.near[rows][:, cols]
+        covered = near & _matches(pixels, self.value, self.tolerance)
+        if self.tolerance:
+            from scipy import ndimage
+
+            covered |= near & ndimage.minimum_filter(ndimage.maximum_filter(covered, 3), 3)
+            covered |= self.core[rows][:, cols] & _matches(pixels, self.value, 2 * self.tolerance)
+        return covered
+
+
+def find_collars(read: Reader, coarse: View, black: float, white: float) -> list[Collar]:
+    """The collars of a raster whose values run from `black` to `white`."""
+    whole, (height, width) = coarse[0], coarse[0].shape
+    span = white - black
+    sides = [Box(0, 0, 1, width), Box(0, 0, height, 1)]
+    sides += [Box(height - 1, 0, height, width), Box(0, width - 1, height, width)]
+    edges = [read(side, side.shape) for side in sides]
+    dtype = edges[0][0].dtype
+    values = {0.0, black, white, float(np.iinfo(dtype).max) if dtype.kind in "ui" else white}
+
+    def flat(view: tuple[NDArray[Any], Mask | None], value: float) -> Mask:
+        matches = _matches(view[0], value, FLAT * span)
+        return matches if view[1] is None else matches & view[1]
+
+    # The edges are cheap to read, and most files have no collar.
+    suspects = [v for v in sorted(values) if any(_has_run(flat(e, v).ravel()) for e in edges)]
+    if not suspects:
+        return []
+    from scipy import ndimage
+
+    view = read(*coarse)
+    collars = []
+    for value in suspects:
+        region = _large_edge_regions(flat(view, value), height * width)
+        if not region.any():
+            continue
+        cell = height / region.shape[0]
+        core = ndimage.minimum_filter(region, 3)
+        lossy = _is_noisy(view[0], region, value)
+        reach = 2 + int(RINGING / cell) * lossy
+        near = ndimage.maximum_filter(region, 2 * reach + 1)
+        collars.append(Collar(value, NOISE * span * lossy, whole.shape, core, near))
+        log.info(
+            "Taking a collar of value %g, %.0f%% of the raster, as nodata. --nodata none keeps it.",
+            value,
+            100 * region.mean(),
+        )
+    return collars
+
+
+def _matches(pixels: NDArray[Any], value: float, tolerance: float) -> Mask:
+    low, high = np.float64(value - tolerance), np.float64(value + tolerance)
+    matches: Mask = (pixels.min(axis=0) >= low) & (pixels.max(axis=0) <= high)
+    return matches
+
+
+def _has_run(line: Mask) -> bool:
+    length = min(LEAST_CONTACT, len(line))
+    return bool(np.lib.stride_tricks.sliding_window_view(line, length).all(axis=1).any())
+
+
+def _large_edge_regions(flat: Mask, pixels: int) -> Mask:
+    """The connected parts of `flat` that are too large, along the edge, to be a roof or shadow."""
+    from scipy import ndimage
+
+    labels, count = ndimage.label(flat)
+
+    def share(cells: NDArray[Any]) -> NDArray[np.float64]:
+        return np.bincount(cells.ravel(), minlength=count + 1) / cells.size
+
+    area = share(labels)
+    contact = np.max([share(s) for s in (labels[0], labels[-1], labels[:, 0], labels[:, -1])], 0)
+    corner = share(labels[[0, 0, -1, -1], [0, -1, 0, -1]]) > 0
+    large = (contact >= 0.5) | (corner & (contact >= 0.2)) | ((contact > 0) & (area >= 0.1))
+    large &= (contact >= 0.9) | (area * pixels >= LEAST_PIXELS)  # a small file may be one roof
+    large[0] = False
+    if large.any():  # a file with a collar often has smaller pieces of it in its other corners
+        large[1:] |= corner[1:]
+    region: Mask = large[labels]
+    return region
+
+
+def _is_noisy(pixels: NDArray[Any], region: Mask, value: float) -> bool:
+    """Whether the cells along the region's boundary are only nearly of its value."""
+    from scipy import ndimage
+
+    boundary = region & ndimage.maximum_filter(~region, 5)
+    return bool(boundary.any() and np.mean(_matches(pixels[:, boundary], value, 0)) < 0.98)

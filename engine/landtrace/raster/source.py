@@ -1,0 +1,139 @@
+"""A raster file, readable from several threads, with errors fit for users."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import rasterio
+from numpy.typing import NDArray
+from rasterio.crs import CRS
+from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
+from rasterio.io import DatasetReader
+
+from landtrace.errors import InputError, UnreadableError
+from landtrace.raster.grid import Box, Grid
+
+GDAL_SETTINGS = {
+    "GDAL_CACHEMAX": 384 * 2**20,  # GDAL's own default grows with the machine's memory
+    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # listing a folder of sheets for each is quadratic
+    "GDAL_ERROR_ON_LIBJPEG_WARNING": True,  # else a truncated JPEG is read as grey
+    "GDAL_HTTP_MAX_RETRY": 3,
+    "GDAL_HTTP_RETRY_DELAY": 0.5,
+    "GDAL_HTTP_TIMEOUT": 120,
+}
+MAX_SIDE = 10_000_000
+
+
+def gdal_settings() -> rasterio.Env:
+    """GDAL's settings for a job. Each thread enters them for itself."""
+    return rasterio.Env(**GDAL_SETTINGS)
+
+
+class Source:
+    """An open raster. `dataset` is the calling thread's own handle."""
+
+    def __init__(self, location: str | Path) -> None:
+        self.name = str(location)
+        # An absolute path means the same on a cluster's workers.
+        self.location = Path(location).absolute() if os.path.exists(location) else location  # noqa: PTH110
+        self._handles: dict[int, DatasetReader] = {}
+        try:
+            self._check(self.dataset)
+        except InputError:
+            self.close()
+            raise
+
+    @property
+    def dataset(self) -> DatasetReader:
+        thread = threading.get_ident()
+        if thread not in self._handles:
+            with self._reading(), warnings.catch_warnings():
+                warnings.simplefilter("ignore", NotGeoreferencedWarning)
+                self._handles[thread] = rasterio.open(self.location)
+        return self._handles[thread]
+
+    def files(self) -> list[str]:
+        """Every file that the pixels come from."""
+        own, *others = self.dataset.files or [str(self.location)]
+        for other in list(others):
+            if other.lower().endswith(".vrt"):
+                with Source(other) as nested:
+                    others += nested.files()
+        return [own, *others]
+
+    def grid(self, crs: str | None = None, pixel_size: float | None = None) -> Grid:
+        """The raster's grid; `crs` replaces its own. Without a transform, it has no CRS."""
+        dataset = self.dataset
+        try:
+            with gdal_settings():
+                known = CRS.from_user_input(crs) if crs else dataset.crs
+        except (CRSError, ValueError) as error:
+            raise InputError(f"--crs is {crs!r}; expected a CRS, such as EPSG:32633.") from error
+        if dataset.transform.is_identity:
+            known = None
+        return Grid(dataset.height, dataset.width, dataset.transform, known or None, pixel_size)
+
+    def read(
+        self, bands: Sequence[int], box: Box, shape: tuple[int, int] | None = None
+    ) -> NDArray[Any]:
+        """The bands' values in `box`, thinned to `shape` if that is given."""
+        with self._reading():
+            size = (len(bands), *(shape or box.shape))
+            values: NDArray[Any] = self.dataset.read(list(bands), window=box.window, out_shape=size)
+        return values
+
+    def read_mask(self, band: int, box: Box, shape: tuple[int, int] | None = None) -> NDArray[Any]:
+        """Where GDAL's mask of a band calls pixels valid."""
+        with self._reading():
+            mask = self.dataset.read_masks(band, window=box.window, out_shape=shape or box.shape)
+        valid: NDArray[Any] = mask > 0
+        return valid
+
+    def release(self) -> None:
+        """Close the calling thread's handle. It opens again when it is needed."""
+        if handle := self._handles.pop(threading.get_ident(), None):
+            handle.close()
+
+    def close(self) -> None:
+        while self._handles:
+            self._handles.popitem()[1].close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_handles": {}}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _check(self, dataset: DatasetReader) -> None:
+        if not dataset.count:
+            inside = ", ".join(dataset.subdatasets[:5]) or "none"
+            raise InputError(
+                f"{self.name} has no bands of its own. Give one of its rasters: {inside}."
+            )
+        if max(dataset.shape) > MAX_SIDE:
+            raise InputError(
+                f"{self.name} is {dataset.width:,} by {dataset.height:,} pixels; the limit is"
+                f" {MAX_SIDE:,} a side. Cut out the part that you need."
+            )
+        if dataset.transform.is_degenerate:
+            raise InputError(f"{self.name} has pixels of no size. Georeference it again.")
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            with gdal_settings():
+                yield
+        except UnicodeEncodeError as error:
+            raise InputError(f"The name {self.name!a} is not UTF-8. Rename the file.") from error
+        except RasterioError as error:
+            cause = str(error.__cause__ or error).rstrip(".")
+            raise UnreadableError(
+                f"Cannot read {self.name}: it is missing, damaged or not a raster ({cause})."
+            ) from error

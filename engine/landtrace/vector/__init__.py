@@ -1,0 +1,1 @@
+"""Polygons: traced per block, joined across blocks, drawn, and written."""

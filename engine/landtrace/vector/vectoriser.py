@@ -1,0 +1,141 @@
+"""From traced blocks to polygon files, in bounded memory."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import shapely
+from numpy.typing import NDArray
+
+from landtrace.legend import NODATA, LandClass
+from landtrace.options import ShapeOptions
+from landtrace.outputs import Staging
+from landtrace.raster.grid import Box, Grid
+from landtrace.style import polygon_style
+from landtrace.vector.draw import Draughtsman, Features
+from landtrace.vector.join import Joiner
+from landtrace.vector.layers import VectorOutput, WrittenLayer
+from landtrace.vector.trace import Bytes
+from landtrace.vector.tracing import Tracing
+from landtrace.vector.write import Layer, VectorFile, wkb_column
+
+SCHEMA = pa.schema(
+    {
+        "class": pa.string(),
+        "area_m2": pa.float64(),
+        "confidence": pa.float64(),
+        "shape": pa.string(),
+        "geom": pa.binary(),
+    }
+)
+
+
+class Vectoriser:
+    """Takes each of `blocks` once. Code n stands for `classes[n - 1]`.
+
+    `tolerance` is the model's pixel size in metres.
+
+    Features wait in a scratch file a class, since most formats are written fastest in one go.
+    """
+
+    def __init__(
+        self,
+        outputs: dict[VectorOutput, list[LandClass]],
+        grid: Grid,
+        blocks: Sequence[Box],
+        options: ShapeOptions,
+        staging: Staging,
+        tolerance: float | None,
+    ) -> None:
+        self._outputs, self._grid = outputs, grid
+        self.classes = sorted(
+            {c for chosen in outputs.values() for c in chosen}, key=lambda c: c.id
+        )
+        self.counts = dict.fromkeys((c.name for c in self.classes), 0)
+        paths = dict.fromkeys(output.path.resolve() for output in outputs)
+        self._files = {
+            path: VectorFile(path, [o.layer for o in self._in(path)], grid.crs, staging)
+            for path in paths
+        }
+        buildings = [code for code, c in enumerate(self.classes, 1) if c.is_a("building")]
+        self._draughtsman = Draughtsman(grid, options, buildings, tolerance)
+        self._joiner, self._remaining = Joiner(blocks), len(blocks)
+        self._coverage: list[shapely.Geometry] = []
+        self._scratch = staging.scratch(next(iter(paths)))
+        self._open = ExitStack()
+        self._spools = [
+            self._open.enter_context(
+                pa.ipc.new_stream(self._open.enter_context(self._spool(c).open("wb")), SCHEMA)
+            )
+            for c in self.classes
+        ]
+
+    def codebook(self) -> Bytes:
+        """The tracer's code for each value of Landtrace's own class rasters."""
+        codebook = np.zeros(256, np.uint8)
+        codebook[NODATA] = NODATA
+        codebook[[c.id for c in self.classes]] = range(1, len(self.classes) + 1)
+        return codebook
+
+    def add_arrays(self, block: Box, arrays: dict[str, NDArray[Any]]) -> None:
+        self.add(block, Tracing.from_arrays(arrays))
+
+    def add(self, block: Box, tracing: Tracing) -> None:
+        self._remaining -= 1
+        self._coverage.append(tracing.coverage)
+        regions = self._joiner.add(block, tracing.pieces)
+        for features in self._draughtsman.add(regions, self._joiner, last=not self._remaining):
+            for code in np.unique(features.codes).tolist():
+                self._keep(code - 1, features[features.codes == code])
+
+    def finish(self) -> None:
+        """Draft the files; the staging publishes them."""
+        self._open.close()
+        covered = shapely.transform(
+            shapely.union_all(self._coverage).simplify(0), self._grid.to_map
+        )
+        styles = {o: polygon_style(chosen, "class") for o, chosen in self._outputs.items()}
+        for path, file in self._files.items():
+            layers = [
+                Layer(o.layer, SCHEMA, partial(self._read, o), styles[o]) for o in self._in(path)
+            ]
+            file.write(layers, covered)
+
+    def written(self) -> list[WrittenLayer]:
+        return [
+            WrittenLayer(o.path, o.layer, chosen, sum(self.counts[c.name] for c in chosen))
+            for o, chosen in self._outputs.items()
+        ]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._open.close()
+
+    def _in(self, path: Path) -> list[VectorOutput]:
+        return [output for output in self._outputs if output.path.resolve() == path]
+
+    def _spool(self, entry: LandClass) -> Path:
+        return self._scratch / f"{entry.id}.arrows"
+
+    def _keep(self, index: int, features: Features) -> None:
+        name, count = self.classes[index].name, len(features)
+        columns = [
+            pa.repeat(name, count),
+            pa.array(features.areas, mask=np.isnan(features.areas)),
+            pa.array(features.confidence.round(3), mask=features.confidence == 0),
+            pa.array(features.shapes, pa.string()),
+            wkb_column(shapely.transform(features.geometries, self._grid.to_map)),
+        ]
+        self._spools[index].write_batch(pa.record_batch(columns, schema=SCHEMA))
+        self.counts[name] += count
+
+    def _read(self, output: VectorOutput) -> Iterator[pa.RecordBatch]:
+        for entry in self._outputs[output]:
+            with self._spool(entry).open("rb") as file:
+                yield from pa.ipc.open_stream(file)

@@ -1,0 +1,1 @@
+"""Training for Landtrace's networks. It imports the engine; the engine never imports it."""

@@ -1,0 +1,141 @@
+"""From what the user named to checked, split sheets. Bad labels are refused here, before training."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from landtrace.errors import InputError
+from landtrace.legend import BACKGROUND
+from landtrace.models.card import Card
+from landtrace.progress import Progress
+from landtrace.raster.area import AreaOfInterest
+from landtrace_training.classes import Classes, choose_classes
+from landtrace_training.prepare import Reader, usual_pixel_size
+from landtrace_training.recipe import Recipe
+from landtrace_training.sheets import Sheet
+from landtrace_training.sources import LabelledImage
+from landtrace_training.split import Split, by_place, random_crops
+
+log = logging.getLogger("landtrace.training")
+
+
+@dataclass(frozen=True)
+class Data:
+    """`extra` sheets are synthetic; they are trained on but count for nothing else."""
+
+    split: Split
+    extra: list[Sheet]
+    classes: Classes
+    bands: tuple[str, ...]
+    pixel_size: float | None
+
+
+def load_data(
+    images: Sequence[LabelledImage],
+    val_images: Sequence[LabelledImage],
+    aoi: AreaOfInterest,
+    original: Card | None,
+    recipe: Recipe,
+    seed: int,
+    scratch: Path,
+    progress: Progress,
+) -> Data:
+    labels = [image.labels for image in (*images, *val_images)]
+    classes = choose_classes(labels, original.classes if original else (), recipe.data.background)
+    pixel_size = (
+        original.pixel_size if original else recipe.model.pixel_size or usual_pixel_size(images)
+    )
+    reader = Reader(original, pixel_size if recipe.data.resample else None, classes, scratch)
+    random = recipe.data.split == "random-crops"
+    parts: dict[str, list[Sheet]] = defaultdict(list)
+    for done, image in enumerate([*images, *val_images]):
+        progress("Reading", done / len(labels))
+        given = done >= len(images)
+        if given and any(
+            Path(image.location).resolve() == Path(i.location).resolve() for i in images
+        ):
+            raise InputError(
+                f"{image.location} is given for training and for --val. Leave it out of one."
+            )
+        if set(image.splits) == {"test"} and not random:
+            continue
+        found = reader.sheets(image, None if given else aoi)
+        if not any(found.values()) and (given or len(images) == 1):
+            raise InputError(_missed(image, bool(aoi) and not given))
+        for name, sheets in found.items():
+            if not given:
+                parts[name] += sheets
+            elif name in ("", "val" if "val" in found else "train"):
+                parts["given"] += sheets
+    progress("Reading", 1.0)
+    train = parts[""] + parts["all" if random else "train"]
+    if not train:
+        raise InputError(_missed(images[0], bool(aoi)))
+    _check_filled(train, classes)
+    if random:
+        split = random_crops(train, recipe, seed)
+    elif parts["given"] or parts["val"]:
+        method = (
+            "the data given as --val"
+            if parts["given"]
+            else "the data set's official validation split"
+        )
+        split = Split(train, parts["given"] or parts["val"], [], method)
+    else:
+        split = by_place(train, recipe.data.shares[1] / sum(recipe.data.shares[:2]))
+    if parts["given"] and random:
+        split = replace(split, val=parts["given"], method="the data given as --val")
+    _describe(split, classes)
+    assert reader.bands is not None
+    extra = reader.synthetic(train[0].dtype) if recipe.sampling.synthetic_share else []
+    return Data(split, extra, classes, reader.bands, pixel_size)
+
+
+def _missed(image: LabelledImage, within_aoi: bool) -> str:
+    return (
+        f"The labels {image.labels.name} do not overlap the imagery of {image.location}"
+        f"{' inside --aoi' * within_aoi}. Check their place and their CRS."
+    )
+
+
+def _check_filled(sheets: Sequence[Sheet], classes: Classes) -> None:
+    totals = np.sum([sheet.totals for sheet in sheets], axis=0)
+    for index in sorted(set(classes.codes.values())):
+        entry = classes.classes[index]
+        if not totals[index] and entry.key != BACKGROUND:
+            raise InputError(
+                f"The class {entry.name} is empty: {classes.origins[index]} has none of it on the"
+                " imagery. Check the labels' place and CRS, or leave the class out."
+            )
+    if np.count_nonzero(totals) < 2:
+        raise InputError(
+            f"All labelled pixels of {sheets[0].name} have one class. Check --classes."
+        )
+
+
+def _describe(split: Split, classes: Classes) -> None:
+    train, val = (
+        np.sum([sheet.totals for sheet in part], axis=0) for part in (split.train, split.val)
+    )
+    shares = [
+        f"{entry.id} {entry.name} ({f'{n / train.sum():.1%}' if i not in classes.unlabelled else 'kept as it is'})"
+        for i, (entry, n) in enumerate(zip(classes.classes, train, strict=True))
+    ]
+    log.info("Classes: %s.", ", ".join(shares))
+    log.info(
+        "Training on %.1f Mpx. Validating on %.1f Mpx: %s.",
+        train.sum() / 1e6,
+        val.sum() / 1e6,
+        split.method,
+    )
+    for entry, trained, held in zip(classes.classes, train, val, strict=True):
+        if bool(trained) != bool(held):
+            log.warning(
+                "The class %s is only in the %s part.",
+                entry.name,
+                "training" if trained else "validation",
+            )

@@ -1,0 +1,157 @@
+"""The training loop: a schedule fitted to steps or minutes, validation, and checkpoints."""
+
+import logging
+import math
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from landtrace.progress import Progress
+from landtrace.threads import read_ahead
+from landtrace_training.augmentation import window_size
+from landtrace_training.checkpoint import History, load_checkpoint, save_checkpoint
+from landtrace_training.recipe import Recipe
+from landtrace_training.report import write_log
+from landtrace_training.sampling import Sampler
+from landtrace_training.step import Learner
+from landtrace_training.team import Team
+
+log = logging.getLogger("landtrace.training")
+
+CHECKPOINT_SECONDS = 120
+LOGGED_ROWS = 400
+VALIDATION_SHARE = 0.1
+"""The most of a time budget that goes on validation before the last one."""
+
+Scores = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Training ends with whichever runs out first."""
+
+    steps: int | None
+    seconds: float | None
+
+    def spent(self, history: History) -> float:
+        return max(
+            history.step / (self.steps or math.inf), history.seconds / (self.seconds or math.inf)
+        )
+
+
+@dataclass
+class Run:
+    """A run in `folder`. The leader scores with `validate`, and is told to `keep` each best model."""
+
+    learner: Learner
+    sampler: Sampler
+    recipe: Recipe
+    budget: Budget
+    seed: int
+    team: Team
+    folder: Path
+    validate: Callable[[Callable[[], None]], Scores]
+    keep: Callable[[Scores], None]
+    history: History
+
+    def resume(self) -> None:
+        if self._checkpoint.exists():
+            self.history = load_checkpoint(
+                self._checkpoint, self.learner.network, self.learner.optimiser
+            )
+            log.info("Resuming from step %d.", self.history.step)
+
+    def fit(self, progress: Progress) -> None:
+        """Train until the budget is spent."""
+        history, losses = self.history, []
+        started = time.monotonic() - history.seconds
+        saved, validating, spent = (
+            history.seconds,
+            [0.0],
+            self.team.follow(self.budget.spent(history)),
+        )
+        threads = min(4, max(1, (os.cpu_count() or 1) // 4))
+        with read_ahead(self._batch, self._plans(), threads) as batches:
+            while spent < 1 or not history.step:
+                seed = hash((self.seed, self.team.rank, history.step))
+                losses.append(self.learner.step(*next(batches), spent, seed))
+                history.step += 1
+                history.seconds = time.monotonic() - started
+                before, spent = spent, self.team.follow(self.budget.spent(history))
+                if not self.team.leads:
+                    continue
+                scoring = spent >= 1 or self._validation_due(spent, validating)
+                if scoring or int(before * LOGGED_ROWS) < int(spent * LOGGED_ROWS):
+                    row = {
+                        "step": history.step,
+                        "seconds": history.seconds,
+                        "loss": statistics.fmean(losses),
+                    }
+                    history.rows.append(
+                        row | {"learning_rate": self.learner.optimiser.param_groups[-1]["lr"]}
+                    )
+                    losses.clear()
+                if scoring:
+                    self._score(lambda done=spent: progress("Training", min(done, 1)))  # type: ignore[misc]
+                    history.validations = int(spent * self.recipe.validation.times)
+                    validating.append(time.monotonic() - started - history.seconds)
+                if scoring or history.seconds - saved > CHECKPOINT_SECONDS:
+                    self.save()
+                    saved = history.seconds
+                progress("Training", min(spent, 1))
+
+    def save(self) -> None:
+        save_checkpoint(
+            self._checkpoint, self.learner.network, self.learner.optimiser, self.history
+        )
+        write_log(self.folder / "log.csv", self.history)
+
+    @property
+    def _checkpoint(self) -> Path:
+        return self.folder / "checkpoint.safetensors"
+
+    def _plans(self) -> Iterator[tuple[int, bool]]:
+        """Each step, and whether it is an early one."""
+        for step in count(self.history.step):
+            spent = self.budget.spent(History(step, self.history.seconds))
+            yield step, spent < self.recipe.sampling.early_share
+
+    def _batch(self, plan: tuple[int, bool]) -> tuple[Tensor, Tensor, int]:
+        (step, early), table = plan, self.recipe.sampling
+        crop = table.early_crop_size if early and table.early_crop_size else table.crop_size
+        size = max(1, round(table.batch_size * table.crop_size / crop))
+        window = window_size(crop, self.recipe.augmentation)
+        return *self.sampler.batch((self.seed, self.team.rank, step), size, crop, window), crop
+
+    def _validation_due(self, spent: float, durations: list[float]) -> bool:
+        affordable = sum(durations) + durations[-1] < VALIDATION_SHARE * (
+            self.budget.seconds or math.inf
+        )
+        return affordable and int(spent * self.recipe.validation.times) > self.history.validations
+
+    def _score(self, tick: Callable[[], None]) -> None:
+        history, scores = self.history, self.validate(tick)
+        ious = {
+            name: row["iou"] for name, row in scores["classes"].items() if row["iou"] is not None
+        }
+        history.rows[-1] |= {
+            "miou": scores["miou"],
+            **{f"iou_{name}": v for name, v in ious.items()},
+        }
+        listed = ", ".join(f"{name} {iou:.3f}" for name, iou in ious.items())
+        log.info(
+            "Step %d: loss %.3f; validation IoU: %s.",
+            history.step,
+            history.rows[-1]["loss"],
+            listed,
+        )
+        if history.best is None or (scores["miou"] or 0) >= (history.best["miou"] or 0):
+            history.best = scores | {"step": history.step}
+            self.keep(history.best)

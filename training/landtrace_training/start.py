@@ -1,0 +1,65 @@
+"""The model that training starts from: a new one, or another with its classes extended."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from landtrace.errors import InputError
+from landtrace.legend import BACKGROUND, LandClass
+from landtrace.models import hub
+from landtrace.models.card import Card
+from landtrace.models.file import Model, load_base, untrained_network
+from landtrace_training.architectures import architecture
+from landtrace_training.recipe import ModelTable
+
+NEW_CLASS_HANDICAP = 3.0
+"""How far a new class's logit starts below the background's."""
+
+
+def new_model(table: ModelTable, freeze: bool, **data: Any) -> Model:
+    """`data` are the card's fields that come from the imagery and labels."""
+    arch = architecture(table.arch)
+    settings, base = arch.settings | table.settings, arch.base if table.pretrained else None
+    if freeze and not base:
+        raise InputError(
+            "--freeze-encoder needs a pretrained encoder. Use --from, or another --arch."
+        )
+    if freeze:
+        settings |= {"frozen_encoder": True} | (
+            {"adapter_rank": 0} if "adapter_rank" in settings else {}
+        )
+    elif not base:
+        settings = {
+            k: v for k, v in settings.items() if k not in ("frozen_encoder", "adapter_rank")
+        }
+    try:
+        card = Card(
+            network=arch.network,
+            settings=settings,
+            tile_size=table.tile_size or arch.tile_size,
+            **data,
+        )
+        network = untrained_network(card)
+        if base:
+            pinned = hub.pin(base)
+            load_base(network, pinned)
+            card = replace(card, base=pinned if network.inherited else None)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The recipe's [model] cannot be built: {error}.") from error
+    return Model(card, network)
+
+
+@torch.no_grad()
+def extended(original: Model, classes: tuple[LandClass, ...]) -> Model:
+    """The model with more classes after its own. Until they are trained, its map is the same."""
+    card, known = replace(original.card, classes=classes, scores={}), len(original.card.classes)
+    if len(classes) == known:
+        return Model(card, original.network)
+    like = next((n for n, entry in enumerate(classes[:known]) if entry.key == BACKGROUND), 0)
+    rows, state = [*range(known), *[like] * (len(classes) - known)], original.network.state_dict()
+    state |= {name: state[name][rows] for name in ("head.weight", "head.bias")}
+    state["head.bias"][known:] -= NEW_CLASS_HANDICAP
+    network = untrained_network(card)
+    network.load_state_dict(state)
+    return Model(card, network)

@@ -1,0 +1,95 @@
+"""One training step: augment on the device, predict in mixed precision, and update."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from landtrace.errors import LandtraceError
+from landtrace.inference.device import Device
+from landtrace.inference.standardise import Standardiser
+from landtrace.models.file import Model
+from landtrace.raster.imagery import WHITE
+from landtrace_training.augmentation import augment
+from landtrace_training.objective import (
+    make_optimiser,
+    rate_factor,
+    remembering,
+    segmentation_loss,
+    targets,
+)
+from landtrace_training.recipe import Recipe
+from landtrace_training.sheets import EMPTY
+
+MAX_BAD_STEPS = 3
+
+
+class Learner:
+    """`vague` lists the background's index and those of classes that must not be unlearnt."""
+
+    def __init__(
+        self,
+        model: Model,
+        recipe: Recipe,
+        device: Device,
+        *,
+        vague: list[int],
+        freeze: bool,
+        shared: bool,
+    ) -> None:
+        self._recipe, self._device, self._vague = recipe, device, vague
+        layout: dict[str, Any] = {"memory_format": torch.channels_last}
+        self.network = model.network.to(device.where, **layout).train()
+        self._original = copy.deepcopy(self.network).fold().to(**layout) if vague[1:] else None
+        if freeze and self.network.encoding_part is not None:
+            self.network.encoding_part.requires_grad_(False).eval()
+        self._forward: nn.Module = DistributedDataParallel(self.network) if shared else self.network
+        self._standardise = Standardiser(model.card).to(device.where)
+        self.optimiser = make_optimiser(self.network, recipe.optimiser)
+        self._scaler = torch.amp.GradScaler(
+            device.where.type, enabled=device.dtype == torch.float16
+        )
+        keys = [entry.key for entry in model.card.classes]
+        self._water = keys.index("water") if "water" in keys else None
+        self._bad_steps = 0
+
+    def step(self, windows: Tensor, labels: Tensor, crop: int, progress: float, seed: int) -> float:
+        """Learn from windows (N, W, W, bands) and their labels, and return the loss."""
+        where, dtype, table = self._device.where, self._device.dtype, self._recipe.optimiser
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["peak"] * rate_factor(progress, table)
+        torch.manual_seed(seed)
+        pixels = windows.to(where).permute(0, 3, 1, 2).contiguous().float() / WHITE
+        pixels, labels = augment(
+            pixels, labels.to(where), crop, self._recipe.augmentation, seed, self._water
+        )
+        inputs = self._standardise(pixels * WHITE, labels != EMPTY)
+        truth = targets(labels, self.network.classes)
+        try:
+            with torch.autocast(where.type, dtype, enabled=dtype != torch.float32):
+                logits = self._forward(inputs)
+                if self._original is not None:
+                    truth = remembering(truth, self._original(inputs), self._vague)
+            loss = segmentation_loss(logits, truth, table.dice)
+            self._scaler.scale(loss).backward()
+        except torch.OutOfMemoryError as error:
+            raise LandtraceError(
+                f"A batch does not fit into the memory of {self._device}. Try --set"
+                f" sampling.batch_size={max(1, len(windows) // 2)}."
+            ) from error
+        self._scaler.unscale_(self.optimiser)
+        norm = nn.utils.clip_grad_norm_(self.network.parameters(), table.clip or float("inf"))
+        sound = bool(norm.isfinite()) or (self._scaler.is_enabled() and bool(loss.isfinite()))
+        self._bad_steps = 0 if sound else self._bad_steps + 1
+        if self._bad_steps >= MAX_BAD_STEPS:
+            raise LandtraceError(
+                "The loss or its gradient is not finite. Try --precision fp32, or a lower"
+                " optimiser.learning_rate."
+            )
+        if sound or self._scaler.is_enabled():  # the scaler skips an overflowing step by itself
+            self._scaler.step(self.optimiser)
+        self._scaler.update()
+        self.optimiser.zero_grad()
+        return float(loss.detach())

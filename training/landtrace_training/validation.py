@@ -1,0 +1,76 @@
+"""Scoring a network on held-out sheets, through the engine's own fast path."""
+
+import copy
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from landtrace.accuracy.scores import confusion_of, pixel_scores
+from landtrace.inference.blend import decide
+from landtrace.inference.device import Device
+from landtrace.inference.orientation import Orientation
+from landtrace.inference.runtime import Runtime, TorchPredictor
+from landtrace.models.file import Model
+from landtrace.raster.grid import Box
+from landtrace_training.classes import Classes
+from landtrace_training.sheets import EMPTY, Sheet
+
+Bytes = NDArray[np.uint8]
+
+
+class Validator:
+    """A fixed, evenly spread choice of tiles, of at most `megapixels` together."""
+
+    def __init__(
+        self,
+        sheets: Sequence[Sheet],
+        tile: int,
+        megapixels: float,
+        classes: Classes,
+        unscored: Collection[str],
+    ) -> None:
+        tiles = [sheet.within(box) for sheet in sheets for box in _even_tiles(sheet.box, tile)]
+        shuffled = [tiles[n] for n in np.random.default_rng(0).permutation(len(tiles))]
+        self.tiles, room = [], megapixels * 1e6
+        for part in shuffled:
+            if room > 0 and part.totals.any():
+                self.tiles.append(part)
+                room -= part.box.bottom * part.box.right
+        self._names = [entry.name for entry in classes.classes]
+        self._unscored = unscored
+        # A class with no labels cannot be told from the background here.
+        self._hidden = classes.unlabelled if "background" in classes.codes else []
+        background = classes.codes.get("background", 0)
+        self._read_as = [background if n in self._hidden else n for n in range(len(self._names))]
+
+    def scores(self, model: Model, device: Device, tick: Callable[[], None]) -> dict[str, Any]:
+        """The scores of `landtrace.accuracy.scores.pixel_scores`. `tick` is called for each tile."""
+        confusion = np.zeros((len(self._names),) * 2, np.int64)
+        for _, labels, found in self.predictions(model, device, self.tiles):
+            confusion += confusion_of(labels, found, len(self._names))
+            tick()
+        return pixel_scores(confusion, self._names, self._unscored)
+
+    def predictions(
+        self, model: Model, device: Device, tiles: Sequence[Sheet]
+    ) -> Iterator[tuple[NDArray[Any], Bytes, Bytes]]:
+        """Each tile's pixels (H, W, bands), labels and predicted class indices."""
+        runtime = Runtime(model.card, TorchPredictor(copy.deepcopy(model.network), device), device)
+        for tile in tiles:
+            pixels, labels = tile.cut(tile.box)
+            seen = torch.from_numpy(pixels).permute(2, 0, 1), torch.from_numpy(labels != EMPTY)
+            with torch.inference_mode():
+                (odds,) = runtime.predict(
+                    [(seen[0].to(device.where), seen[1].to(device.where))], [Orientation()]
+                )
+                found = decide(odds, self._read_as)[0].cpu().numpy()
+            yield pixels, labels, found
+
+
+def _even_tiles(box: Box, tile: int) -> Iterator[Box]:
+    """Tiles of one size with no overlap, and no sliver at the end."""
+    height, width = (-(-side // -(-side // tile)) for side in box.shape)
+    return box.split(height, width)
