@@ -9,8 +9,8 @@ class InputError(LandtraceError):
     """A file or option that cannot be used. The command line exits with 2."""
 
 
-class UnreadableError(InputError):
-    """A raster that the engine's GDAL cannot read, although QGIS's might."""
+class UnknownFormatError(InputError):
+    """A raster that the engine's GDAL cannot open, although QGIS's might."""
 
 
 class Cancelled(KeyboardInterrupt):

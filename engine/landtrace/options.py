@@ -26,6 +26,7 @@ class Option:
     metavar: str | None = None
     choices: Sequence[str] = ()
     advanced: bool = True
+    limits: tuple[float, float] | None = None
 
 
 def flag_of(name: str) -> str:
@@ -62,7 +63,9 @@ def _number(
 
     expected = f"a {'whole ' * whole}number from {low:.10g} to {high:.10g}"
     kind: Kind = "integer" if whole else "number"
-    return _field(default, Option(label, help, kind, expected, parse, metavar, advanced=advanced))
+    return _field(
+        default, Option(label, help, kind, expected, parse, metavar, (), advanced, limits)
+    )
 
 
 def _choice(label: str, help: str, *choices: str, advanced: bool = True) -> Any:

@@ -50,6 +50,14 @@ class Staging:
             raise InputError(f"The output {final} is also an input. Choose another name.")
         if final.exists() and not os.access(final, os.W_OK):
             raise InputError(f"The output {final} is read-only. Choose another name.")
+        if final.exists() and publish is None:
+            try:
+                final.rename(final)  # fails on Windows if a program has the file open
+            except OSError as error:
+                raise InputError(
+                    f"The output {final} is open in another program, or loaded in QGIS. Close it,"
+                    " or choose another name."
+                ) from error
         if final in self._publishers:
             raise InputError(f"{final} is named for two outputs. Give each its own file.")
         draft = self.scratch(final) / final.name
@@ -81,20 +89,22 @@ class Staging:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        if kind is None:
-            self._publish()
-        for folder in self._folders:
-            shutil.rmtree(folder, ignore_errors=True)
+        try:
+            if kind is None:
+                self._publish()
+        finally:
+            for folder in self._folders:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def _publish(self) -> None:
-        for final, publish in self._publishers.items():
+        # Updating a shared file is what can fail, so it comes before anything is replaced.
+        for final, publish in reversed(self._publishers.items()):
             try:
                 publish()
             except OSError as error:
-                folders = ", ".join(str(folder) for folder in self._folders)
                 raise LandtraceError(
-                    f"Cannot replace {final}: {error.strerror or error}. Is it open in another"
-                    f" program? The results are kept in {folders} until the next run."
+                    f"Cannot replace {final}: {error.strerror or error}. If another program has it"
+                    " open, close that and run again."
                 ) from error
 
 

@@ -25,7 +25,9 @@ def fingerprint(files: Iterable[str], *settings: object) -> str:
             return uuid.uuid4()
         return Path(file).resolve(), status.st_size, status.st_mtime_ns, status.st_ino
 
-    described = (landtrace.__version__, [*map(stamp, files)], settings)
+    # QGIS writes statistics to .aux.xml whenever it has shown a raster.
+    stamps = [stamp(file) for file in files if not file.endswith(".aux.xml")]
+    described = (landtrace.__version__, stamps, settings)
     return hashlib.sha256(repr(described).encode()).hexdigest()[:16]
 
 

@@ -56,11 +56,13 @@ def compare(
     output: str | Path | list[VectorOutput],
     *,
     aoi: AreaOfInterest = None,
+    coverage_of: str | Path | None = None,
     progress: Progress = silent,
     **options: Any,
 ) -> Comparison:
     """Write the layer `changes`: each building on record, and each found one that is not.
 
+    `coverage_of` is the layer whose recorded coverage counts, if `found` is an edited copy of it.
     `options` are the fields of `CompareOptions`.
     """
     started, settings = time.monotonic(), CompareOptions(**options)
@@ -80,7 +82,13 @@ def compare(
         file = VectorFile(target.path, [target.layer], crs or None, staging)
         ids = _ids(recorded, settings.id_field)
         metres = local_crs(mapped if len(mapped.geometries) else recorded)
-        area = _area([*outlines(aoi), *filter(None, [read_coverage(*layers[0])])], metres)
+        area = _area(
+            [
+                *outlines(aoi),
+                *filter(None, [read_coverage(*choose_layer(coverage_of or found, BUILDINGS))]),
+            ],
+            metres,
+        )
         progress("Comparing", 0.2)
         sides = (side.to_crs(metres).geometries for side in (mapped, recorded))
         changes = find_changes(next(sides), next(sides), area, settings, progress)

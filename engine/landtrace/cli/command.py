@@ -11,9 +11,9 @@ from typing import Annotated, Any, Protocol
 
 import typer
 
+from landtrace.cli.process import prepare_process
 from landtrace.cli.running import GRACE, explain, leave, logging_to, run_until, to_json
 from landtrace.errors import Cancelled, InputError, LandtraceError
-from landtrace.memory import keep_freed_memory
 from landtrace.options import Option, Options, flag_of
 from landtrace.progress import Progress
 
@@ -37,7 +37,7 @@ def command(
     def decorate(job: Callable[..., Result]) -> Callable[..., None]:
         @functools.wraps(job)
         def run(*, as_json: bool, **arguments: Any) -> None:
-            keep_freed_memory()
+            prepare_process()
             stop = threading.Event()
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: stop.set())

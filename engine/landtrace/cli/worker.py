@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import landtrace
+from landtrace.cli.process import prepare_process
 from landtrace.cli.running import (
     GRACE,
     TRAINING_GRACE,
@@ -27,7 +28,6 @@ from landtrace.cli.running import (
     to_json,
 )
 from landtrace.errors import Cancelled, LandtraceError
-from landtrace.memory import keep_freed_memory
 
 IDLE_SECONDS = 90
 """After so long without a job, the models are dropped, which frees the GPU's memory."""
@@ -52,7 +52,7 @@ class Channel(logging.Handler):
 
 
 def main() -> None:
-    keep_freed_memory()
+    prepare_process()
     incoming, outgoing = _take_stdio()
     requests: queue.SimpleQueue[str | None] = queue.SimpleQueue()
     stop = threading.Event()
@@ -120,6 +120,8 @@ def _decoded(arguments: dict[str, Any]) -> dict[str, Any]:
 
         arguments["aoi"] = [
             Polygons(area["name"], repaired(shapely.from_wkb(area["wkb"])), area["crs"])
+            if isinstance(area, dict)
+            else area
             for area in arguments["aoi"]
         ]
     for name in ("vectors", "output"):

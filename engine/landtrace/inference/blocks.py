@@ -109,7 +109,7 @@ def _steps(plan: Plan, blocks: Sequence[Box]) -> Iterator[_Step]:
 def _read_tiles(scene: Scene, tiles: Sequence[Box]) -> Patch | None:
     if not tiles:
         return None
-    around = Box(*np.min(tiles, 0)[:2].tolist(), *np.max(tiles, 0)[2:].tolist())
+    around = Box.around(tiles)
     patch = scene.read(around.clipped(scene.box))
     if patch.box == around:
         return patch

@@ -18,7 +18,7 @@ from landtrace.inference.blocks import Task
 from landtrace.inference.executors import Execution, Worker, workers_for
 from landtrace.inference.plan import Plan
 from landtrace.inference.store import BlockStore
-from landtrace.legend import BACKGROUND
+from landtrace.legend import BACKGROUND, LandClass
 from landtrace.models.card import Card, checksum, model_path, read_card
 from landtrace.options import SegmentOptions
 from landtrace.outputs import Staging
@@ -44,6 +44,7 @@ class Segmentation:
     layers: list[WrittenLayer]
     width: int
     height: int
+    classes: tuple[LandClass, ...]
     pixels: dict[str, int]
     device: str
     seconds: float
@@ -87,7 +88,12 @@ def segment(
         placeless = replace(settings, device="auto", scheduler=None)  # any device may go on
         wanted = (sorted(map(str, layers.values())), bool(probabilities))
         job = fingerprint(
-            [*scene.files, *area_files(aoi)], area_stamp(aoi), tags, placeless, wanted
+            [*scene.files, *area_files(aoi)],
+            area_stamp(aoi),
+            scene.descriptions,
+            tags,
+            placeless,
+            wanted,
         )
         store = BlockStore(stack.enter_context(work_folder(output, job)))
         staging = stack.enter_context(Staging([*scene.files, *area_files(aoi), path]))
@@ -139,6 +145,7 @@ def segment(
         vectoriser.written() if vectoriser else [],
         grid.width,
         grid.height,
+        card.classes,
         {entry.name: total for entry, total in zip(card.classes, totals, strict=True)},
         device,
         round(time.monotonic() - started, 3),

@@ -90,7 +90,8 @@ class RasterLabels:
                 for v in values
                 if v != NODATA or values == [0, NODATA]
             }
-        if len(set(values) & set(ISPRS_COLOURS)) >= 3 and 0x0000FF in values:
+        theirs = set(values) & set(ISPRS_COLOURS)
+        if len(theirs) >= 2 and theirs & {0xFFFFFF, 0x00FFFF} and len({*values} - theirs) <= 2:
             return ISPRS_COLOURS
         if len(values) > MAX_UNNAMED_COLOURS:
             raise InputError(

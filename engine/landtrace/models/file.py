@@ -1,5 +1,6 @@
 """The model file: one `.safetensors` whose metadata is its card. Nothing is unpickled."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from torch import Tensor
 from landtrace.models.card import METADATA_KEY, BaseWeights, Card, damaged, model_path, read_card
 from landtrace.networks import Network, build_network
 
-MAX_PARAMETERS = 1_000_000_000
+MAX_BASE_PARAMETERS = 150_000_000
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,14 @@ def load_model(model: str | Path) -> Model:
     """Load a starter by name, or a model file, in float32 on the CPU."""
     path, card = model_path(model), read_card(model)
     try:
-        with _parameter_limit():
-            network = untrained_network(card)
         stored = load_file(path)
+        accounted = sum(tensor.numel() for tensor in stored.values())
+        with _parameter_limit(2 * accounted + (MAX_BASE_PARAMETERS if card.base else 0)):
+            network = untrained_network(card)
         expected = _stored_state(network, card)
-        if odd := sorted(stored.keys() ^ expected.keys()):
-            raise ValueError(f"its weights do not fit its card, starting with {odd[0]}")
+        shapes = [{(name, t.shape) for name, t in state.items()} for state in (stored, expected)]
+        if odd := sorted(shapes[0] ^ shapes[1]):
+            raise ValueError(f"its weights do not fit its card, starting with {odd[0][0]}")
         if not all(tensor.isfinite().all() for tensor in stored.values()):
             raise ValueError("some weights are not finite")
         if card.base:
@@ -81,15 +84,17 @@ def _stored_state(network: Network, card: Card) -> dict[str, Tensor]:
 
 
 @contextmanager
-def _parameter_limit() -> Iterator[None]:
-    """Stop building an absurd network before its memory is touched."""
-    total = 0
+def _parameter_limit(limit: int) -> Iterator[None]:
+    """Stop building a network that is too large. A parameter is counted before it is filled."""
+    total, builder = 0, threading.get_ident()
 
     def count(module: torch.nn.Module, name: str, parameter: torch.nn.Parameter) -> None:
         nonlocal total
+        if threading.get_ident() != builder:  # the hook is global
+            return
         total += parameter.numel()
-        if total > MAX_PARAMETERS:
-            raise ValueError(f"its card asks for more than {MAX_PARAMETERS:,} parameters")
+        if total > limit:
+            raise ValueError("its card asks for a far larger network than its weights fill")
 
     with torch.nn.modules.module.register_module_parameter_registration_hook(count):
         yield

@@ -1,6 +1,6 @@
 """Pixel grids, and how large their pixels are on the ground."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -20,6 +20,11 @@ class Box(NamedTuple):
     left: int
     bottom: int
     right: int
+
+    @classmethod
+    def around(cls, boxes: Sequence["Box"]) -> "Box":
+        tops, lefts, bottoms, rights = zip(*boxes, strict=True)
+        return cls(min(tops), min(lefts), max(bottoms), max(rights))
 
     @property
     def shape(self) -> tuple[int, int]:

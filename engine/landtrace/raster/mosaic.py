@@ -4,7 +4,7 @@ import logging
 import math
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,7 @@ class Sheet:
     source: Source
     grid: Grid
     files: list[str]
+    description: str
     box: Box
     to_sheet: Affine
 
@@ -66,29 +67,33 @@ def lay_out(locations: Sequence[str | Path], options: ReadOptions) -> tuple[Grid
         raise InputError(
             f"There are no rasters in {', '.join(map(str, locations)) or 'the input'}."
         )
-    first, grid, files, bands = opened[0]
-    if len(opened) == 1:
-        return grid, [Sheet(first, grid, files, grid.box, Affine.identity())]
-    for source, own, _, own_bands in opened:
-        if own.transform.is_identity:
-            raise InputError(f"{source.name} is not georeferenced, so it has no place in a mosaic.")
-        for what, its, theirs in (("CRS", own.crs, grid.crs), ("bands", own_bands, bands)):
+    sheets, (first, bands) = [sheet for sheet, _ in opened], opened[0]
+    if len(sheets) == 1:
+        return first.grid, sheets
+    for sheet, own_bands in opened:
+        name = sheet.source.name
+        if sheet.grid.transform.is_identity:
+            raise InputError(f"{name} is not georeferenced, so it has no place in a mosaic.")
+        for what, its, theirs in (
+            ("CRS", sheet.grid.crs, first.grid.crs),
+            ("bands", own_bands, bands),
+        ):
             if its != theirs:
                 raise InputError(
-                    f"{source.name} has the {what} {its}, but {first.name} has {theirs}. The sheets"
+                    f"{name} has the {what} {its}, but {first.source.name} has {theirs}. The sheets"
                     " of a mosaic must agree: convert it, or map it by itself."
                 )
     # Rounded, so that noise in the last digits does not choose the sheet that sets the grid.
-    finest = min(opened, key=lambda entry: float(f"{abs(entry[1].transform.determinant):.6g}"))[1]
-    boxes = [_place(source, own, finest) for source, own, _, _ in opened]
-    whole = Box(*np.min(boxes, 0)[:2].tolist(), *np.max(boxes, 0)[2:].tolist())
+    finest = min(sheets, key=lambda s: float(f"{abs(s.grid.transform.determinant):.6g}")).grid
+    boxes = [_place(sheet.source, sheet.grid, finest) for sheet in sheets]
+    whole = Box.around(boxes)
     if max(whole.shape) > MAX_SIDE:
         raise InputError(f"The sheets span {max(whole.shape):,} pixels; the limit is {MAX_SIDE:,}.")
     grid = finest.cropped(whole)
-    log.info("Reading %d sheets as one mosaic of %d by %d pixels.", len(opened), *whole.shape[::-1])
+    log.info("Reading %d sheets as one mosaic of %d by %d pixels.", len(sheets), *whole.shape[::-1])
     return grid, [
-        Sheet(source, own, files, box.relative_to(whole), ~own.transform * grid.transform)
-        for (source, own, files, _), box in zip(opened, boxes, strict=True)
+        replace(sheet, box=box.relative_to(whole), to_sheet=~sheet.grid.transform * grid.transform)
+        for sheet, box in zip(sheets, boxes, strict=True)
     ]
 
 
@@ -98,18 +103,19 @@ def footprint(sheets: Sequence[Sheet]) -> shapely.Geometry:
     return shapely.union_all(shapely.box(left, top, right, bottom)).simplify(0)
 
 
-def _open_all(
-    locations: Sequence[str | Path], options: ReadOptions
-) -> Iterator[tuple[Source, Grid, list[str], str]]:
+def _open_all(locations: Sequence[str | Path], options: ReadOptions) -> Iterator[tuple[Sheet, str]]:
+    """Each file as a sheet by itself, and its bands in words."""
     for location in locations:
         listed = Path(location).is_dir()
         for path in rasters_in(Path(location)) if listed else [location]:
             with Source(path) as source:
-                dataset = source.dataset
-                if listed and MADE_BY in dataset.tags():  # an earlier run's output
+                if listed and MADE_BY in source.dataset.tags():  # an earlier run's output
                     continue
-                bands = f"{dataset.count} of {dataset.dtypes[0]}"
-                yield source, source.grid(options.crs, options.pixel_size), source.files(), bands
+                grid = source.grid(options.crs, options.pixel_size)
+                sheet = Sheet(
+                    source, grid, source.files(), source.description(), grid.box, Affine.identity()
+                )
+                yield sheet, f"{source.dataset.count} of {source.dataset.dtypes[0]}"
 
 
 def _place(source: Source, own: Grid, reference: Grid) -> Box:

@@ -62,6 +62,7 @@ class Scene:
         bands, mean = (card.bands, card.mean) if card else (bands, None)
         self.grid, sheets = lay_out(locations, options)
         self.files = [file for sheet in sheets for file in sheet.files]
+        self.descriptions = [sheet.description for sheet in sheets]
         self.footprint = footprint(sheets) if len(sheets) > 1 else None
         coarsest = max(sheets, key=lambda sheet: abs(sheet.grid.transform.determinant))
         with coarsest.source as source:

@@ -14,7 +14,7 @@ from rasterio.crs import CRS
 from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
-from landtrace.errors import InputError, UnreadableError
+from landtrace.errors import InputError, UnknownFormatError
 from landtrace.raster.grid import Box, Grid
 
 GDAL_SETTINGS = {
@@ -51,7 +51,7 @@ class Source:
     def dataset(self) -> DatasetReader:
         thread = threading.get_ident()
         if thread not in self._handles:
-            with self._reading(), warnings.catch_warnings():
+            with self._reading(UnknownFormatError), warnings.catch_warnings():
                 warnings.simplefilter("ignore", NotGeoreferencedWarning)
                 self._handles[thread] = rasterio.open(self.location)
         return self._handles[thread]
@@ -64,6 +64,21 @@ class Source:
                 with Source(other) as nested:
                     others += nested.files()
         return [own, *others]
+
+    def description(self) -> str:
+        """What the raster says of itself, wherever that is stored."""
+        d = self.dataset
+        return repr(
+            (
+                d.transform,
+                d.crs and d.crs.to_wkt(),
+                d.nodatavals,
+                d.colorinterp,
+                d.descriptions,
+                d.scales,
+                d.offsets,
+            )
+        )
 
     def grid(self, crs: str | None = None, pixel_size: float | None = None) -> Grid:
         """The raster's grid; `crs` replaces its own. Without a transform, it has no CRS."""
@@ -126,7 +141,7 @@ class Source:
             raise InputError(f"{self.name} has pixels of no size. Georeference it again.")
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _reading(self, kind: type[InputError] = InputError) -> Iterator[None]:
         try:
             with gdal_settings():
                 yield
@@ -134,6 +149,6 @@ class Source:
             raise InputError(f"The name {self.name!a} is not UTF-8. Rename the file.") from error
         except RasterioError as error:
             cause = str(error.__cause__ or error).rstrip(".")
-            raise UnreadableError(
+            raise kind(
                 f"Cannot read {self.name}: it is missing, damaged or not a raster ({cause})."
             ) from error

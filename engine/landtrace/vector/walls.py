@@ -25,6 +25,8 @@ MAX_SHIFT = 3.2
 """How far a point may lie from the fitted outline; pixel corners add up to 0.7."""
 ROUNDED_CORNER = 1.6
 """A cut across a right angle is taken for blur unless it is deeper than this."""
+BAND = 0.999
+"""A straight wall's points lie in a band less than a pixel wide."""
 CIRCLE_VERTICES = 32
 
 
@@ -107,7 +109,8 @@ def _fit(points: Floats, care: float) -> Floats:
         return circle
     if len(cuts) < 5 and (len(cuts) < 4 or len(points) < 40):
         return _rectangle(points, main)
-    return _corners(points, cuts, _lines(sums, cuts, main, slant))
+    cuts = _without_steps(sums, cuts)
+    return _corners(points, cuts, _lines(points, sums, cuts, main, slant))
 
 
 @kernel
@@ -152,6 +155,19 @@ def _cut(sums: Floats, main: float, price: float, slant: float) -> tuple[list[in
     while cuts[-1]:
         cuts.append(previous[cuts[-1]])
     return cuts[::-1], costs[count]
+
+
+@kernel
+def _without_steps(sums: Floats, cuts: list[int]) -> list[int]:
+    """Join neighbouring walls that one straight line explains as well as the grid allows."""
+    kept = cuts[:1]
+    for i in range(1, len(cuts) - 1):
+        total, u, v = _scatter(sums, kept[-1], cuts[i + 1])
+        straight = total - math.hypot(u, v) <= 1.02 * PIXEL_NOISE * (cuts[i + 1] - kept[-1])
+        if not straight or len(kept) + len(cuts) - i <= 5:
+            kept.append(cuts[i])
+    kept.append(cuts[-1])
+    return kept
 
 
 @kernel
@@ -235,7 +251,7 @@ def _circle(points: Floats, to_beat: float) -> Floats:
 
 
 @kernel
-def _lines(sums: Floats, cuts: list[int], main: float, slant: float) -> Floats:
+def _lines(points: Floats, sums: Floats, cuts: list[int], main: float, slant: float) -> Floats:
     """Each wall's centre and unit direction. Walls that may be square to each other are made so."""
     count = len(cuts) - 1
     lines, settled = np.empty((count, 4)), np.zeros(count, np.bool_)
@@ -247,7 +263,10 @@ def _lines(sums: Floats, cuts: list[int], main: float, slant: float) -> Floats:
                 continue
             _, u, v = _scatter(sums, cuts[wall], cuts[wall + 1])
             spread, agreement = math.hypot(u, v), u * cos + v * sin
-            if wall == seed or spread - abs(agreement) < (slant if seed < 0 else slant / 2):
+            across = math.atan2(sin, cos) / 2 + (math.pi / 2 if agreement >= 0 else 0)
+            low, high = _extent(points[cuts[wall] : cuts[wall + 1]], across)
+            fits = spread - abs(agreement) < (slant if seed < 0 else slant / 2) or high - low < BAND
+            if wall == seed or fits:
                 family.append(wall)
                 sum_u, sum_v = sum_u + np.sign(agreement) * u, sum_v + np.sign(agreement) * v
             elif spread > longest:

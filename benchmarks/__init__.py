@@ -1,0 +1,1 @@
+"""Benchmarks: `python3 tasks.py bench`. docs/speed.md has the figures."""

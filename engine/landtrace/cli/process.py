@@ -1,0 +1,25 @@
+"""Settings that hold for a whole process, and so are made only by the command line and the worker."""
+
+import ctypes
+import os
+import platform
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+
+
+def prepare_process() -> None:
+    """Call this before GDAL or torch is imported."""
+    # QGIS's shell and PostGIS point these at their own data, which the wheels' PROJ cannot read.
+    rasterio = find_spec("rasterio")
+    if rasterio and rasterio.origin and (Path(rasterio.origin).parent / "proj_data").is_dir():
+        for name in ("PROJ_DATA", "PROJ_LIB", "GDAL_DATA", "GDAL_DRIVER_PATH"):
+            os.environ.pop(name, None)
+    # glibc would otherwise map and zero fresh pages for the output of every layer of a network.
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_MAX, 0)
+        mallopt(M_TRIM_THRESHOLD, 2**29)
+        mallopt(M_ARENA_MAX, 1)

@@ -1,0 +1,191 @@
+"""landtrace:mfpinet, landtrace:msnet and landtrace:onnx."""
+
+from functools import reduce
+from pathlib import Path
+from typing import Any, ClassVar
+
+from qgis.core import (
+    Qgis,
+    QgsProcessingContext,
+    QgsProcessingException,
+    QgsProcessingFeedback,
+    QgsProcessingParameterFile,
+    QgsProcessingParameterRasterDestination,
+    QgsProcessingParameterRasterLayer,
+    QgsProcessingParameterVectorDestination,
+    QgsRectangle,
+)
+
+from ..handover.rasters import RasterInput
+from ..handover.results import show_classes, show_polygons
+from ..shared import options, tr
+from .base import Algorithm, Parameters
+from .reading import with_rasters
+
+LAYERS = {
+    "BUILDINGS": ("building", ["building"]),
+    "WATER": ("water", ["water"]),
+    "POLYGONS": ("polygons", []),
+}
+
+
+class Segment(Algorithm):
+    OPTIONS = options.SegmentOptions
+    NETWORK: ClassVar[str]
+
+    def name(self) -> str:
+        return self.NETWORK
+
+    def tags(self) -> list[str]:
+        return tr(
+            "segmentation,buildings,footprints,water,orthophoto,deep learning,land cover"
+        ).split(",")
+
+    def shortHelpString(self) -> str:
+        return self.shortDescription() + tr(
+            "\n\nChoose an orthophoto and run: bands, bit depth, nodata and pixel size are read"
+            " from the file. Web layers such as XYZ and WMS also need an extent or a mask. Try a"
+            " small extent first.\n\nYou get a class raster on the photo's own grid, and polygons"
+            " with their area and confidence. If a run is stopped, running it again with the same"
+            " output file goes on from where it was."
+        )
+
+    def initAlgorithm(self, config: Any = None) -> None:
+        self.add(
+            QgsProcessingParameterRasterLayer("INPUT", tr("Imagery")),
+            tr("An orthophoto, or any raster layer."),
+        )
+        self.add_area(tr("Mask"), tr("Map only what is inside, and crop the output to it."))
+        self.add_model()
+        self.add_options()
+        self.add(
+            QgsProcessingParameterRasterDestination("OUTPUT", tr("Classes")),
+            tr("The class of each pixel, as a Cloud-Optimized GeoTIFF."),
+        )
+        own = self.NETWORK != "onnx"
+        for name, label, help, usual in (
+            ("BUILDINGS", tr("Buildings"), tr("The buildings' outlines."), own),
+            ("WATER", tr("Water"), tr("The outlines of water."), own),
+            (
+                "POLYGONS",
+                tr("Polygons of all classes"),
+                tr("Every class but the background, in one layer."),
+                not own,
+            ),
+        ):
+            kind = Qgis.ProcessingSourceType.VectorPolygon
+            self.add(
+                QgsProcessingParameterVectorDestination(name, label, kind, None, True, usual), help
+            )
+        self.add(
+            QgsProcessingParameterRasterDestination(
+                "PROBABILITIES", tr("Probabilities"), None, True, False
+            ),
+            tr("Each class's probability, from 0 to 1, in a band of its own."),
+        )
+
+    def add_model(self) -> None:
+        self.add(
+            QgsProcessingParameterFile(
+                "MODEL",
+                tr("Your own model"),
+                optional=True,
+                fileFilter=tr("Landtrace models (*.safetensors)"),
+            ),
+            tr("A model made by Train a model. Leave it empty for the built-in starter."),
+        )
+
+    def prepareAlgorithm(
+        self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
+    ) -> bool:
+        raster = self.raster(parameters, "INPUT", context)
+        if raster is None:
+            raise QgsProcessingException(self.invalidRasterError(parameters, "INPUT"))
+        self._raster, self._areas = raster, self.areas(parameters, context)
+        return True
+
+    def process(
+        self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
+    ) -> dict[str, Any]:
+        file = self.parameterAsFile(parameters, "MODEL", context)
+        model = str(Path(file).absolute()) if file else self.NETWORK
+        rasters = {
+            n: self.parameterAsOutputLayer(parameters, n, context)
+            for n in ("OUTPUT", "PROBABILITIES")
+        }
+        vectors = {
+            name: (found[0], found[1] | {"classes": classes})
+            for name, (layer, classes) in LAYERS.items()
+            if (found := self.vector_output(parameters, name, context, layer))
+        }
+        arguments = self._raster.options | self.option_values(parameters, context)
+        arguments |= {
+            "model": model,
+            "aoi": [area.as_argument() for area in self._areas],
+            "output": Path(rasters["OUTPUT"]).absolute(),
+            "probabilities": rasters["PROBABILITIES"] and Path(rasters["PROBABILITIES"]).absolute(),
+            "vectors": [output for _, output in vectors.values()],
+        }
+
+        def fetch(raster: RasterInput) -> str:
+            bounds = [area.bounds(raster.crs, context) for area in self._areas]
+            extent = reduce(QgsRectangle.intersect, bounds) if bounds else None
+            card = self.run_engine("info", {"model": model}, QgsProcessingFeedback())
+            return raster.fetch(extent, card["pixel_size"], context, feedback)
+
+        result = with_rasters(
+            [self._raster],
+            fetch,
+            lambda inputs: self.run_engine("segment", arguments | {"inputs": inputs}, feedback),
+        )
+        show_classes(context, rasters["OUTPUT"], result["classes"])
+        outputs = {name: path for name, path in rasters.items() if path}
+        for (name, (destination, _)), written in zip(
+            vectors.items(), result["layers"], strict=True
+        ):
+            outputs[name] = show_polygons(context, destination, written, "class")
+        return outputs
+
+
+class SegmentMFPINet(Segment):
+    NETWORK = "mfpinet"
+
+    def displayName(self) -> str:
+        return tr("Map buildings and water (MFPI-Net, more accurate)")
+
+    def shortDescription(self) -> str:
+        return tr(
+            "Finds buildings and water in colour imagery of 1 m or finer with MFPI-Net, the more accurate network."
+        )
+
+
+class SegmentMSNet(Segment):
+    NETWORK = "msnet"
+
+    def displayName(self) -> str:
+        return tr("Map buildings and water (MSNet, faster)")
+
+    def shortDescription(self) -> str:
+        return tr(
+            "Finds buildings and water in colour imagery of 1 m or finer with MSNet, the faster network."
+        )
+
+
+class SegmentOnnx(Segment):
+    NETWORK = "onnx"
+
+    def displayName(self) -> str:
+        return tr("Map with an ONNX model")
+
+    def shortDescription(self) -> str:
+        return tr(
+            "Runs a segmentation model in ONNX format, such as those of the Deepness model zoo."
+        )
+
+    def add_model(self) -> None:
+        self.add(
+            QgsProcessingParameterFile(
+                "MODEL", tr("ONNX model"), fileFilter=tr("ONNX models (*.onnx)")
+            ),
+            tr("A segmentation model. Its metadata gives the class names and the resolution."),
+        )

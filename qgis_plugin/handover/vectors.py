@@ -1,0 +1,131 @@
+"""Polygon layers as the user sees them: with filters, selections, unsaved edits and assigned CRSs."""
+
+import re
+from typing import Any
+
+from qgis.core import (
+    Qgis,
+    QgsCoordinateReferenceSystem,
+    QgsCoordinateTransform,
+    QgsFeatureRequest,
+    QgsField,
+    QgsFields,
+    QgsGeometry,
+    QgsProcessingContext,
+    QgsProcessingException,
+    QgsProcessingFeatureSource,
+    QgsProcessingFeatureSourceDefinition,
+    QgsProcessingUtils,
+    QgsProviderRegistry,
+    QgsRectangle,
+    QgsVectorFileWriter,
+    QgsVectorLayer,
+)
+from qgis.PyQt.QtCore import QMetaType
+
+from ..shared import tr
+from .rasters import wkt_of
+
+_AS_THEY_ARE = Qgis.ProcessingFeatureSourceFlag.SkipGeometryValidityChecks  # the engine repairs
+_READABLE = (".gpkg", ".shp", ".fgb", ".geojson")
+
+
+class VectorInput:
+    """A layer, or the part of it that `value` picks. `origin` is its file and layer, if any."""
+
+    def __init__(self, layer: QgsVectorLayer, value: Any, context: QgsProcessingContext) -> None:
+        self.name = layer.name()
+        self._source: QgsProcessingFeatureSource = QgsProcessingUtils.variantToSource(
+            value, context
+        )
+        parts = QgsProviderRegistry.instance().decodeUri(layer.providerType(), layer.source())
+        path, named = str(parts.get("path") or ""), parts.get("layerName")
+        readable = (
+            layer.providerType() == "ogr"
+            and path.lower().endswith(_READABLE)
+            and not parts.get("vsiPrefix")
+        )
+        self.origin = (f"{path}|layername={named}" if named else path) if readable else None
+        picked = isinstance(value, QgsProcessingFeatureSourceDefinition) and (
+            value.selectedFeaturesOnly or value.featureLimit >= 0 or bool(value.filterExpression)
+        )
+        self._as_stored = not (
+            picked
+            or layer.subsetString()
+            or layer.isModified()
+            or layer.crs() != layer.dataProvider().crs()
+            or layer.fields().count() != layer.dataProvider().fields().count()
+            or (not named and len(layer.dataProvider().subLayers()) > 1)
+        )
+
+    def location(self, context: QgsProcessingContext) -> str:
+        """The layer's own file if that holds just what the user sees; else a copy."""
+        if self.origin and self._as_stored:
+            return self.origin
+        safe = "".join(c if c.isalnum() else "_" for c in self.name)[:60]
+        path = QgsProcessingUtils.generateTempFilename(f"{safe}.gpkg", context)
+        fields = QgsFields(self._source.fields())
+        numbered = fields.lookupField("id") < 0 and fields.append(
+            QgsField("id", QMetaType.Type.LongLong)
+        )
+        options = QgsVectorFileWriter.SaveVectorOptions()
+        options.layerName = self.name
+        options.layerOptions = ["FID=landtrace_fid", "SPATIAL_INDEX=NO"]
+        writer = QgsVectorFileWriter.create(
+            path,
+            fields,
+            Qgis.WkbType.Unknown,
+            self._source.sourceCrs(),
+            context.transformContext(),
+            options,
+        )
+        for feature in self._source.getFeatures(QgsFeatureRequest(), _AS_THEY_ARE):
+            values = feature.attributes() + [feature.id()] * numbered
+            feature.setFields(fields)
+            feature.setAttributes(values)
+            if not writer.addFeature(feature):
+                raise QgsProcessingException(
+                    tr("Cannot copy {0}: {1}").format(self.name, writer.errorMessage())
+                )
+        del writer  # closes the file
+        return path
+
+    def class_prefix(self, field: str | None) -> str:
+        """What names the class of labels that have no class field: the name in the legend."""
+        has_field = self._source.fields().lookupField(field or "class") >= 0
+        return "" if has_field else re.sub("[=|]", " ", self.name.split(" — ")[-1]) + "="
+
+    def area(self) -> "Area":
+        features = self._source.getFeatures(QgsFeatureRequest().setNoAttributes(), _AS_THEY_ARE)
+        return Area(
+            self.name, [f.geometry() for f in features if f.hasGeometry()], self._source.sourceCrs()
+        )
+
+
+class Area:
+    """An area of interest. With no CRS, it is in the raster's."""
+
+    def __init__(
+        self, name: str, shapes: list[QgsGeometry], crs: QgsCoordinateReferenceSystem
+    ) -> None:
+        if not shapes:
+            raise QgsProcessingException(
+                tr("The area of interest {0} has no polygons.").format(name)
+            )
+        self._name, self._shapes, self._crs = name, shapes, crs
+        for shape in shapes:
+            shape.convertToStraightSegment()
+            shape.get().dropZValue()
+            shape.get().dropMValue()
+
+    def as_argument(self) -> dict[str, Any]:
+        wkb = [bytes(shape.asWkb()).hex() for shape in self._shapes]
+        return {"name": self._name, "wkb": wkb, "crs": wkt_of(self._crs)}
+
+    def bounds(
+        self, crs: QgsCoordinateReferenceSystem, context: QgsProcessingContext
+    ) -> QgsRectangle:
+        box = QgsGeometry.collectGeometry(self._shapes).boundingBox()
+        return QgsCoordinateTransform(
+            self._crs, crs, context.transformContext()
+        ).transformBoundingBox(box)

@@ -1,0 +1,55 @@
+import pytest
+import torch
+
+import landtrace
+from landtrace.inference.device import Device
+from landtrace.inference.orientation import Orientation
+from landtrace.inference.runtime import Runtime, TorchPredictor
+from landtrace.models.file import load_model
+
+CPU = torch.device("cpu")
+TILES = [(torch.full((3, 64, 64), 20.0 * n), None) for n in range(11)]
+
+
+def predict(runtime):
+    with torch.inference_mode():
+        return torch.stack(list(runtime.predict(TILES, [Orientation()])))
+
+
+def runtime_with_room_for(tiles, sizes):
+    def predictor(batch):
+        if len(batch) > tiles:
+            raise torch.OutOfMemoryError
+        sizes.append(len(batch))
+        return batch
+
+    runtime = Runtime(landtrace.info("msnet"), predictor, Device(CPU, torch.float32))
+    runtime.batch_sizes[3, 64, 64] = 16
+    return runtime
+
+
+def test_batches_are_halved_until_they_fit_and_no_tile_is_lost():
+    sizes = []
+    assert torch.equal(
+        predict(runtime_with_room_for(3, sizes)), predict(runtime_with_room_for(16, []))
+    )
+    assert sizes == [2, 2, 2, 2, 2, 1]
+
+
+def test_a_tile_that_never_fits_is_explained():
+    with pytest.raises(landtrace.LandtraceError, match="--tile-size"):
+        predict(runtime_with_room_for(0, []))
+
+
+def test_tiles_that_overflow_half_precision_are_redone_in_float32(caplog):
+    def probabilities(dtype):
+        model, device = load_model("msnet"), Device(CPU, dtype)
+        with torch.no_grad():  # the same function, but far beyond float16's 65,504 on the way
+            first, second = model.network.liu.down[0]
+            first.norm.weight *= 2**20
+            first.norm.bias *= 2**20
+            second.conv.weight /= 2**20
+        return predict(Runtime(model.card, TorchPredictor(model.network, device), device))
+
+    assert (probabilities(torch.float16) - probabilities(torch.float32)).abs().max() < 1e-4
+    assert "redone in float32" in caplog.text

@@ -1,0 +1,34 @@
+"""The shipped starters on imagery that they were not trained on."""
+
+import pytest
+import shapely
+
+import landtrace
+from landtrace.models.card import STARTERS
+from tests.scenes import features, iou, read
+
+
+@pytest.mark.parametrize("model", STARTERS)
+def test_starters_map_the_synthetic_town(model, town, tmp_path):
+    found = read(landtrace.segment(town[0], tmp_path / "map.tif", model=model).output)
+    assert min(iou(found, read(town[1]), value) for value in (1, 2)) >= 0.7
+
+
+@pytest.mark.parametrize("model", ["msnet", pytest.param("mfpinet", marks=pytest.mark.slow)])
+def test_real_imagery_gives_one_map_at_any_block_size_and_precision(model, data, tmp_path):
+    image = data / "test/images/pardubice_r1c3.tif"
+
+    def run(name, **options):
+        return read(landtrace.segment(image, tmp_path / name, model=model, **options).output)
+
+    fast, truth = (
+        run("a.tif", block_size=4096, vectors=tmp_path / "v.gpkg"),
+        read(data / "test/masks" / image.name),
+    )
+    assert iou(fast, truth, 1) >= 0.55
+    assert iou(fast, truth, 2) >= 0.60
+    for layer in ("building", "water"):
+        polygons, _ = features(tmp_path / "v.gpkg", layer)
+        assert len(polygons) and shapely.is_valid(polygons).all()
+    assert (run("b.tif", block_size=1024) == fast).mean() >= 0.9999
+    assert (run("c.tif", precision="fp32") == fast).mean() >= 0.998
