@@ -7,8 +7,8 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from landtrace.raster.area import burn
 from landtrace.raster.grid import Box
+from landtrace.vector.area import burn
 from landtrace.vector.read import local_crs, read_polygons
 
 PIXEL_SIZE = 0.5

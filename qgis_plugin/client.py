@@ -84,7 +84,8 @@ class _Worker:
     def _greet(self, version: str) -> None:
         if version != self._version:
             raise EngineError(
-                f"The engine in {self.key[0]} is version {version}, and the plugin {self._version}.",
+                f"The engine in {self.key[0]} is version {version}, and the plugin"
+                f" {self._version}.",
                 "Unusable",
             )
         self._ready = True

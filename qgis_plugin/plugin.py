@@ -2,6 +2,7 @@
 
 from qgis.core import QgsApplication
 
+from .api import present
 from .client import close_workers
 from .provider import LandtraceProvider
 
@@ -13,13 +14,13 @@ class LandtracePlugin:
     def initProcessing(self) -> None:
         if self._provider is None:
             self._provider = LandtraceProvider()
-            QgsApplication.processingRegistry().addProvider(self._provider)
+            present(QgsApplication.processingRegistry()).addProvider(self._provider)
 
     def initGui(self) -> None:
         self.initProcessing()
 
     def unload(self) -> None:
         if self._provider is not None:
-            QgsApplication.processingRegistry().removeProvider(self._provider)
+            present(QgsApplication.processingRegistry()).removeProvider(self._provider)
             self._provider = None
         close_workers()

@@ -91,7 +91,8 @@ class Child:
         self.process.wait()
         self.lines.put(None)
 
-    def _pass_on(self, stream: IO[str], is_stderr: bool) -> None:
+    def _pass_on(self, stream: IO[str] | None, is_stderr: bool) -> None:
+        assert stream is not None
         with stream:
             for line in stream:
                 self.lines.put((is_stderr, line.rstrip()))

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from qgis.core import QgsNetworkAccessManager, QgsSettings
 from qgis.PyQt.QtNetwork import QNetworkProxy
 
+from .api import present
 from .processes import clean_environment
 
 PYTHON_SETTING = "LANDTRACE_PYTHON"
@@ -39,7 +40,7 @@ def remember_installed(python: Path) -> None:
 def engine_environment() -> dict[str, str]:
     """QGIS's environment made safe for the engine, with QGIS's proxy if it sets none."""
     environment = clean_environment()
-    proxy = QgsNetworkAccessManager.instance().fallbackProxy()
+    proxy = present(QgsNetworkAccessManager.instance()).fallbackProxy()
     kinds = (QNetworkProxy.ProxyType.HttpProxy, QNetworkProxy.ProxyType.HttpCachingProxy)
     if proxy.type() in kinds and not any(name.upper() == "HTTPS_PROXY" for name in environment):
         login = f"{quote(proxy.user(), '')}:{quote(proxy.password(), '')}@" if proxy.user() else ""

@@ -42,7 +42,9 @@ def potsdam(root, side=640):
 
 
 def landcoverai(root):
-    """One scene of 2 by 2 whole tiles and incomplete ones, which count: tile 3 starts the second row."""
+    """One scene of 2 by 2 whole tiles and incomplete ones, which count: tile 3 starts the
+    second row.
+    """
     classes = blobs((1050, 1100), size=40)
     labels = np.array([0, 1, 3], np.uint8)[classes]
     labels[(classes == 0) & (blobs(classes.shape, 5, 60) == 1)] = 2

@@ -34,7 +34,9 @@ LEAST_IOU = 0.7
 
 @dataclass(frozen=True)
 class Checkup:
-    """`self_test` has each class's IoU on a synthetic scene, which says nothing of real accuracy."""
+    """`self_test` has each class's IoU on a synthetic scene, which says nothing of real
+    accuracy.
+    """
 
     versions: dict[str, str | None]
     device: str

@@ -358,7 +358,8 @@ class SegmentOptions(DeviceOptions, ReadOptions, ShapeOptions):
     )
     scheduler: str | None = _text(
         "Dask scheduler's address",
-        "Run the blocks on this Dask cluster, whose workers share the input's and output's storage.",
+        "Run the blocks on this Dask cluster, whose workers share the input's and"
+        " output's storage.",
         "ADDRESS",
         "an address, such as tcp://127.0.0.1:8786",
         str,

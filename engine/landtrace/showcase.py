@@ -35,7 +35,9 @@ def demo(
     model: str | Path = "msnet",
     progress: Progress = silent,
 ) -> Demo:
-    """Leave the synthetic scene, its truth, the class raster, polygons and a preview in `folder`."""
+    """Leave the synthetic scene, its truth, the class raster, polygons and a preview in
+    `folder`.
+    """
     folder = Path(folder)
     image, truth = folder / "synthetic_town.tif", folder / "synthetic_truth.tif"
     with Staging() as staging:

@@ -51,7 +51,9 @@ def in_background(function: Callable[[], Result]) -> futures.Future[Result]:
 
 
 def wait_for(jobs: Sequence[Callable[[], object]], stage: str, progress: Progress) -> None:
-    """Run library calls that cannot be interrupted side by side, so that the caller still can be."""
+    """Run library calls that cannot be interrupted side by side, so that the caller still can
+    be.
+    """
     running = [in_background(job) for job in jobs]
     while unfinished := futures.wait(running, TICK).not_done:
         progress(stage, 1 - len(unfinished) / len(running))

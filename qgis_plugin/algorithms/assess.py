@@ -7,7 +7,6 @@ from typing import Any
 from qgis.core import (
     Qgis,
     QgsProcessingContext,
-    QgsProcessingException,
     QgsProcessingFeatureSourceDefinition,
     QgsProcessingFeedback,
     QgsProcessingOutputNumber,
@@ -19,6 +18,7 @@ from qgis.core import (
     QgsVectorLayer,
 )
 
+from ..api import QgsProcessingException
 from ..handover.rasters import RasterInput
 from ..handover.vectors import VectorInput
 from ..shared import options, tr
@@ -44,8 +44,10 @@ class Assess(Algorithm):
     def shortHelpString(self) -> str:
         return tr(
             "Scores a map against a reference, and writes a report that you can hand to a client."
-            "\n\nEither may be a class raster or a polygon layer, in any CRS. Classes are matched by"
-            " name: a polygon layer's are in its class field, or else are the layer's name. Name the"
+            "\n\nEither may be a class raster or a polygon layer, in any CRS. Classes"
+            " are matched by"
+            " name: a polygon layer's are in its class field, or else are the layer's"
+            " name. Name the"
             " values of other programs' rasters, as in 1=building,2=water.\n\nGive a mask if the"
             " reference is complete only in part of the map. Ground that the model was trained on"
             " scores too well."
@@ -77,9 +79,7 @@ class Assess(Algorithm):
         self.addOutput(QgsProcessingOutputNumber("MIOU", tr("Mean IoU")))
         self.addOutput(QgsProcessingOutputString("SCORES", tr("All scores, as JSON")))
 
-    def prepareAlgorithm(
-        self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
-    ) -> bool:
+    def read_layers(self, parameters: Parameters, context: QgsProcessingContext) -> None:
         self._rasters: dict[str, RasterInput] = {}
         self._vectors: dict[str, VectorInput] = {}
         for name in SIDES:
@@ -98,7 +98,6 @@ class Assess(Algorithm):
             else:
                 raise QgsProcessingException(self.invalidSourceError(parameters, name))
         self._areas = self.areas(parameters, context)
-        return True
 
     def process(
         self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback

@@ -10,7 +10,6 @@ from qgis.core import (
     QgsGeometry,
     QgsProcessingAlgorithm,
     QgsProcessingContext,
-    QgsProcessingException,
     QgsProcessingFeatureSourceDefinition,
     QgsProcessingFeedback,
     QgsProcessingParameterDefinition,
@@ -21,6 +20,7 @@ from qgis.core import (
 from qgis.PyQt.QtCore import QCoreApplication, QThread
 from qgis.PyQt.QtGui import QIcon
 
+from ..api import QgsProcessingException
 from ..client import EngineError, run_job
 from ..handover.rasters import RasterInput
 from ..handover.vectors import Area, VectorInput
@@ -146,9 +146,18 @@ class Algorithm(QgsProcessingAlgorithm):
             path = QgsProcessingUtils.generateTempFilename(f"{name}.gpkg", context)
         return destination, {"path": str(Path(path).absolute()), "layer": layer, "classes": []}
 
+    def prepareAlgorithm(
+        self, parameters: Any, context: QgsProcessingContext, feedback: Any
+    ) -> bool:
+        self.read_layers(parameters, context)
+        return True
+
+    def read_layers(self, parameters: Parameters, context: QgsProcessingContext) -> None:
+        """Take what is needed of the layers while still on their own thread."""
+
     def processAlgorithm(
-        self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
-    ) -> dict[str, Any]:
+        self, parameters: Any, context: QgsProcessingContext, feedback: Any
+    ) -> Any:
         try:
             return self.process(parameters, context, feedback)
         except EngineError as error:

@@ -79,13 +79,10 @@ class Compare(Algorithm):
                 )
             )
 
-    def prepareAlgorithm(
-        self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
-    ) -> bool:
+    def read_layers(self, parameters: Parameters, context: QgsProcessingContext) -> None:
         self._sides = [self.vector(parameters, name, context) for name in ("FOUND", "REGISTER")]
         self._areas = self.areas(parameters, context)
         self._coverage = self.raster(parameters, "COVERAGE", context)
-        return all(self._sides)
 
     def process(
         self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback

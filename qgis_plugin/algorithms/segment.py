@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 from qgis.core import (
     Qgis,
     QgsProcessingContext,
-    QgsProcessingException,
     QgsProcessingFeedback,
     QgsProcessingParameterFile,
     QgsProcessingParameterRasterDestination,
@@ -16,6 +15,7 @@ from qgis.core import (
     QgsRectangle,
 )
 
+from ..api import QgsProcessingException
 from ..handover.rasters import RasterInput
 from ..handover.results import show_classes, show_polygons
 from ..shared import options, tr
@@ -95,14 +95,11 @@ class Segment(Algorithm):
             tr("A model made by Train a model. Leave it empty for the built-in starter."),
         )
 
-    def prepareAlgorithm(
-        self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
-    ) -> bool:
+    def read_layers(self, parameters: Parameters, context: QgsProcessingContext) -> None:
         raster = self.raster(parameters, "INPUT", context)
         if raster is None:
             raise QgsProcessingException(self.invalidRasterError(parameters, "INPUT"))
         self._raster, self._areas = raster, self.areas(parameters, context)
-        return True
 
     def process(
         self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
@@ -155,7 +152,8 @@ class SegmentMFPINet(Segment):
 
     def shortDescription(self) -> str:
         return tr(
-            "Finds buildings and water in colour imagery of 1 m or finer with MFPI-Net, the more accurate network."
+            "Finds buildings and water in colour imagery of 1 m or finer with MFPI-Net, the"
+            " more accurate network."
         )
 
 
@@ -167,7 +165,8 @@ class SegmentMSNet(Segment):
 
     def shortDescription(self) -> str:
         return tr(
-            "Finds buildings and water in colour imagery of 1 m or finer with MSNet, the faster network."
+            "Finds buildings and water in colour imagery of 1 m or finer with MSNet, the"
+            " faster network."
         )
 
 

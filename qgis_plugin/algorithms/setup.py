@@ -6,7 +6,6 @@ from typing import Any
 from qgis.core import (
     Qgis,
     QgsProcessingContext,
-    QgsProcessingException,
     QgsProcessingFeedback,
     QgsProcessingOutputString,
     QgsProcessingParameterEnum,
@@ -14,6 +13,7 @@ from qgis.core import (
 )
 
 from .. import settings
+from ..api import QgsProcessingException
 from ..client import EngineError, close_workers
 from ..shared import FOLDER, tr
 from .base import Algorithm, Parameters, Relay
@@ -50,7 +50,8 @@ class Setup(Algorithm):
                 usesStaticStrings=True,
             ),
             tr(
-                "install adds what is missing or outdated; repair starts afresh; check only reports."
+                "install adds what is missing or outdated; repair starts afresh; check"
+                " only reports."
             ),
         )
         self.add(
@@ -62,7 +63,8 @@ class Setup(Algorithm):
                 usesStaticStrings=True,
             ),
             tr(
-                "auto suits this computer's GPU; cpu is the smallest; pypi uses only the Python Package Index."
+                "auto suits this computer's GPU; cpu is the smallest; pypi uses only the"
+                " Python Package Index."
             ),
             advanced=True,
         )
@@ -115,7 +117,8 @@ class Setup(Algorithm):
             if settings.engine_python() != python:
                 feedback.pushWarning(
                     tr(
-                        "Jobs will still use {0}, which LANDTRACE_PYTHON or the provider's setting names."
+                        "Jobs will still use {0}, which LANDTRACE_PYTHON or the provider's"
+                        " setting names."
                     ).format(settings.engine_python())
                 )
         return {"ENGINE": str(python or settings.engine_python()), "DEVICE": report["device"]}

@@ -7,7 +7,6 @@ from typing import Any
 from qgis.core import (
     Qgis,
     QgsProcessingContext,
-    QgsProcessingException,
     QgsProcessingFeedback,
     QgsProcessingOutputHtml,
     QgsProcessingOutputNumber,
@@ -20,8 +19,10 @@ from qgis.core import (
     QgsProcessingParameterRasterLayer,
     QgsProcessingParameterString,
     QgsRectangle,
+    QgsVectorLayer,
 )
 
+from ..api import QgsProcessingException
 from ..handover.rasters import RasterInput
 from ..handover.vectors import VectorInput
 from ..shared import options, tr
@@ -94,7 +95,8 @@ class Train(Algorithm):
                 usesStaticStrings=True,
             ),
             tr(
-                "A starter, for colour imagery seen at 0.5 m; or a new model, for other bands or finer detail."
+                "A starter, for colour imagery seen at 0.5 m; or a new model, for other"
+                " bands or finer detail."
             ),
         )
         rarely(
@@ -145,9 +147,7 @@ class Train(Algorithm):
         self.addOutput(QgsProcessingOutputHtml("REPORT", tr("Training report")))
         self.addOutput(QgsProcessingOutputNumber("MIOU", tr("Mean IoU on the held-out ground")))
 
-    def prepareAlgorithm(
-        self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
-    ) -> bool:
+    def read_layers(self, parameters: Parameters, context: QgsProcessingContext) -> None:
         self._image = self.raster(parameters, "INPUT", context)
         self._mask = self.raster(parameters, "LABEL_RASTER", context)
         given = [
@@ -157,16 +157,17 @@ class Train(Algorithm):
         given += [
             ("", VectorInput(layer, layer, context))
             for layer in self.parameterAsLayerList(parameters, "LAYERS", context)
+            if isinstance(layer, QgsVectorLayer)
         ]
         self._labels = [(prefix, vector) for prefix, vector in given if vector]
         self._areas = self.areas(parameters, context)
         if not (self._image and (self._labels or self._mask)) and not parameters.get("DATA"):
             raise QgsProcessingException(
                 tr(
-                    "Give imagery (INPUT) and labels (BUILDINGS, WATER or LABELS), or a data set (DATA)."
+                    "Give imagery (INPUT) and labels (BUILDINGS, WATER or LABELS), or a"
+                    " data set (DATA)."
                 )
             )
-        return True
 
     def process(
         self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback

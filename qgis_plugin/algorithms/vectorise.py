@@ -49,11 +49,8 @@ class Vectorise(Algorithm):
             tr("All classes in one layer, with the field class."),
         )
 
-    def prepareAlgorithm(
-        self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
-    ) -> bool:
+    def read_layers(self, parameters: Parameters, context: QgsProcessingContext) -> None:
         self._raster = self.raster(parameters, "INPUT", context)
-        return self._raster is not None
 
     def process(
         self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback

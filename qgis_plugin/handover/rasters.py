@@ -9,7 +9,6 @@ from qgis.core import (
     QgsDistanceArea,
     QgsPointXY,
     QgsProcessingContext,
-    QgsProcessingException,
     QgsProcessingFeedback,
     QgsProcessingUtils,
     QgsRasterBlockFeedback,
@@ -21,6 +20,7 @@ from qgis.core import (
 )
 from qgis.PyQt.QtCore import Qt, QThread
 
+from ..api import QgsProcessingException, present
 from ..shared import tr
 
 MARGIN = 64
@@ -41,7 +41,7 @@ class RasterInput:
     """
 
     def __init__(self, layer: QgsRasterLayer) -> None:
-        provider, source = layer.dataProvider(), layer.source()
+        provider, source = present(layer.dataProvider()), layer.source()
         self.name, self.crs = layer.name(), layer.crs()
         self._is_file = layer.providerType() == "gdal"
         self._pipe = QgsRasterPipe()
@@ -73,7 +73,7 @@ class RasterInput:
     @property
     def has_grid(self) -> bool:
         """Whether the layer has pixels of its own, unlike a web map."""
-        return bool(self._pipe.provider().xSize() > 0)
+        return bool(present(self._pipe.provider()).xSize() > 0)
 
     def fetch(
         self,
@@ -86,7 +86,7 @@ class RasterInput:
 
         A layer with no grid of its own is fetched at `pixel_size` metres.
         """
-        provider = self._pipe.provider()
+        provider = present(self._pipe.provider())
         bounds, columns, rows = self._grid(extent, pixel_size or USUAL_PIXEL_SIZE, context)
         feedback.pushInfo(tr("Fetching {0} by {1} pixels of {2}.").format(columns, rows, self.name))
         self._pipe.moveToThread(QThread.currentThread())
@@ -100,8 +100,9 @@ class RasterInput:
         writer.setMaxTileHeight(2048)
         options = ["TILED=YES", "COMPRESS=DEFLATE", "ZLEVEL=1", "BIGTIFF=IF_SAFER"]
         getattr(writer, "setCreationOptions", writer.setCreateOptions)(options)  # renamed in 3.44
-        feedback.canceled.connect(watcher.cancel, Qt.ConnectionType.DirectConnection)
-        watcher.progressChanged.connect(feedback.setProgress, Qt.ConnectionType.DirectConnection)
+        direct: Any = (Qt.ConnectionType.DirectConnection,)  # this thread runs no event loop
+        feedback.canceled.connect(watcher.cancel, *direct)
+        watcher.progressChanged.connect(feedback.setProgress, *direct)
         transforms = context.transformContext()
         outcome = writer.writeRaster(
             self._pipe, columns, rows, bounds, self.crs, transforms, watcher
@@ -109,7 +110,7 @@ class RasterInput:
         if feedback.isCanceled():
             raise QgsProcessingException(tr("Cancelled."))
         if outcome != Qgis.RasterFileWriterResult.Success or (self._is_file and watcher.errors()):
-            cause = next(iter(watcher.errors()), outcome.name)
+            cause = next(iter(watcher.errors()), outcome)
             raise QgsProcessingException(tr("QGIS cannot read {0}: {1}").format(self.name, cause))
         if watcher.errors():
             feedback.pushWarning(
@@ -120,12 +121,13 @@ class RasterInput:
     def _grid(
         self, extent: QgsRectangle | None, metres: float, context: QgsProcessingContext
     ) -> tuple[QgsRectangle, int, int]:
-        provider = self._pipe.provider()
+        provider = present(self._pipe.provider())
         whole = provider.extent()
         if extent is None and not self.has_grid:
             raise QgsProcessingException(
                 tr(
-                    "{0} is a web layer with no pixels of its own. Give an extent (EXTENT) or a mask (MASK)."
+                    "{0} is a web layer with no pixels of its own. Give an extent (EXTENT)"
+                    " or a mask (MASK)."
                 ).format(self.name)
             )
         wanted = whole if extent is None else extent.intersect(whole)

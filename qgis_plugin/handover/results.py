@@ -7,7 +7,6 @@ from qgis.core import (
     QgsMapLayer,
     QgsPalettedRasterRenderer,
     QgsProcessingContext,
-    QgsProcessingFeedback,
     QgsProcessingLayerPostProcessorInterface,
     QgsProviderRegistry,
     QgsRasterLayer,
@@ -15,6 +14,7 @@ from qgis.core import (
 from qgis.PyQt.QtGui import QColor
 from qgis.PyQt.QtXml import QDomDocument
 
+from ..api import present
 from ..shared import legend, style
 
 RASTER_OPACITY = 0.55
@@ -31,9 +31,7 @@ class _Styler(QgsProcessingLayerPostProcessorInterface):
         self._apply = apply
         self.waiting.append(self)
 
-    def postProcessLayer(
-        self, layer: QgsMapLayer, context: QgsProcessingContext, feedback: QgsProcessingFeedback
-    ) -> None:
+    def postProcessLayer(self, layer: Any, context: QgsProcessingContext, feedback: Any) -> None:
         self._apply(layer)
         layer.triggerRepaint()
 
@@ -58,7 +56,7 @@ def show_polygons(
     """Style a layer that was written to `destination`, and return the source that opens it."""
     source = written["path"]
     if source.lower().endswith(".gpkg"):
-        layers = QgsProviderRegistry.instance().providerMetadata("ogr").querySublayers(source)
+        layers = present(QgsProviderRegistry.instance()).querySublayers(source)
         if sum(layer.name() != "layer_styles" for layer in layers) > 1:
             source += f"|layername={written['layer']}"
     qml = style.polygon_style([legend.LandClass(**entry) for entry in written["classes"]], field)
@@ -82,7 +80,7 @@ def _on_loading(
     if not context.willLoadLayerOnCompletion(destination):
         return
     if source != destination:
-        layers = context.layersToLoadOnCompletion()
+        layers: Any = context.layersToLoadOnCompletion()
         layers[source] = layers.pop(destination)
         context.setLayersToLoadOnCompletion(layers)
     details = context.layerToLoadOnCompletionDetails(source)

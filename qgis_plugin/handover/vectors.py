@@ -1,4 +1,6 @@
-"""Polygon layers as the user sees them: with filters, selections, unsaved edits and assigned CRSs."""
+"""Polygon layers as the user sees them: with filters, selections, unsaved edits and assigned
+CRSs.
+"""
 
 import re
 from typing import Any
@@ -12,8 +14,6 @@ from qgis.core import (
     QgsFields,
     QgsGeometry,
     QgsProcessingContext,
-    QgsProcessingException,
-    QgsProcessingFeatureSource,
     QgsProcessingFeatureSourceDefinition,
     QgsProcessingUtils,
     QgsProviderRegistry,
@@ -23,6 +23,7 @@ from qgis.core import (
 )
 from qgis.PyQt.QtCore import QMetaType
 
+from ..api import QgsProcessingException, present
 from ..shared import tr
 from .rasters import wkt_of
 
@@ -35,10 +36,11 @@ class VectorInput:
 
     def __init__(self, layer: QgsVectorLayer, value: Any, context: QgsProcessingContext) -> None:
         self.name = layer.name()
-        self._source: QgsProcessingFeatureSource = QgsProcessingUtils.variantToSource(
-            value, context
+        self._source = present(QgsProcessingUtils.variantToSource(value, context))
+        provider = present(layer.dataProvider())
+        parts = present(QgsProviderRegistry.instance()).decodeUri(
+            layer.providerType(), layer.source()
         )
-        parts = QgsProviderRegistry.instance().decodeUri(layer.providerType(), layer.source())
         path, named = str(parts.get("path") or ""), parts.get("layerName")
         readable = (
             layer.providerType() == "ogr"
@@ -53,9 +55,9 @@ class VectorInput:
             picked
             or layer.subsetString()
             or layer.isModified()
-            or layer.crs() != layer.dataProvider().crs()
-            or layer.fields().count() != layer.dataProvider().fields().count()
-            or (not named and len(layer.dataProvider().subLayers()) > 1)
+            or layer.crs() != provider.crs()
+            or layer.fields().count() != provider.fields().count()
+            or (not named and len(provider.subLayers()) > 1)
         )
 
     def location(self, context: QgsProcessingContext) -> str:
@@ -115,8 +117,8 @@ class Area:
         self._name, self._shapes, self._crs = name, shapes, crs
         for shape in shapes:
             shape.convertToStraightSegment()
-            shape.get().dropZValue()
-            shape.get().dropMValue()
+            present(shape.get()).dropZValue()
+            present(shape.get()).dropMValue()
 
     def as_argument(self) -> dict[str, Any]:
         wkb = [bytes(shape.asWkb()).hex() for shape in self._shapes]

@@ -45,7 +45,10 @@ def folder_of(python: Path) -> Path | None:
 
 @dataclass(frozen=True)
 class Installer:
-    """Installs into `folder`. `torch` is auto, cpu or pypi; with `wheels`, nothing is downloaded."""
+    """Installs into `folder`.
+
+    `torch` is auto, cpu or pypi; with `wheels`, nothing is downloaded.
+    """
 
     folder: Path
     environment: Mapping[str, str]
@@ -85,7 +88,9 @@ class Installer:
         return f"{self.folder}\n{self.torch}\n"
 
     def _claim(self, afresh: bool) -> None:
-        """Empty the folder if what it holds is half-made, moved or broken; never if it is not ours."""
+        """Empty the folder if what it holds is half-made, moved or broken; never if it is not
+        ours.
+        """
         marker = self.folder / MARKER
         self.folder.mkdir(parents=True, exist_ok=True)
         if not marker.exists() and any(self.folder.iterdir()):
@@ -127,14 +132,14 @@ class Installer:
             return []
         return ["--torch-backend", self.torch]
 
-    def _run(self, *command: str | Path) -> None:
+    def _run(self, *command: object) -> None:
         settings = {
             "UV_DEFAULT_INDEX": index_of(self.environment),
             "UV_SYSTEM_CERTS": "1",
             "UV_HTTP_TIMEOUT": "300",
         }
         run_step(
-            command,
+            [*map(str, command)],
             {**settings, **self.environment, "NO_COLOR": "1", "UV_NO_CONFIG": "1"},
             self.listener,
         )

@@ -48,7 +48,7 @@ def run_step(
             elif (ended := re.fullmatch(r" Download(?:ed|ing) (\S+)", text)) and ended[1] in sizes:
                 done += sizes[ended[1]]
                 listener.progress("Downloading", done / sum(sizes.values()))
-                text = f"Downloaded {ended[1]}: {done / 1e6:,.0f} of {sum(sizes.values()) / 1e6:,.0f} MB"
+                text = f"{ended[1]}: {done / 1e6:,.0f} of {sum(sizes.values()) / 1e6:,.0f} MB done"
             if not text.startswith((" + ", " - ")):
                 listener.log(text, False)
         raise InstallError("Cancelled. Running the installation again goes on from here.")

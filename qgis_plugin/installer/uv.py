@@ -70,7 +70,8 @@ def _from_folder(wheels: Path, pattern: str) -> bytes:
         if re.fullmatch(pattern, path.name):
             return path.read_bytes()
     raise InstallError(
-        f"{wheels} has no wheel of uv {VERSION} for this computer. See the manual's page on installing."
+        f"{wheels} has no wheel of uv {VERSION} for this computer. See the manual's page"
+        " on installing."
     )
 
 

@@ -37,9 +37,13 @@ FOUND = [
     *(house(10, 130, 7), house(24, 130, 7)),
     *(house(70, 130), house(70, 160, 2, 2)),
 ]
-EXPECTED = dict.fromkeys(REGISTER, "unchanged") | {
-    "demolished": "missing", "gap 1": "missing", "extended": "changed", "halved": "changed", None: "new",
-}  # fmt: skip
+EXPECTED = dict.fromkeys(REGISTER, "unchanged") | {None: "new"}
+EXPECTED |= {
+    "demolished": "missing",
+    "gap 1": "missing",
+    "extended": "changed",
+    "halved": "changed",
+}
 
 
 def statuses(path):

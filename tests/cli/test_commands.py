@@ -69,7 +69,7 @@ def test_bad_input_exits_2_with_one_message(arguments, message, tmp_path):
     ids=["UTF-8", "ASCII"],
 )
 def test_odd_paths_and_another_programs_proj_data_do_no_harm(locale, paint, tmp_path):
-    folder, truth = tmp_path / "Žluť 地図 (a&b) #1!%20;x=y", blobs((100, 100))
+    folder, truth = tmp_path / "Žluť 地図 (a&b) #1%20;x=y", blobs((100, 100))
     write(tmp_path / "plain" / "a.tif", painted(truth))
     write_polygons(tmp_path / "plain" / "aoi.gpkg", [on_map(shapely.box(0, 0, 50, 100))])
     (tmp_path / "plain").rename(folder)

@@ -14,7 +14,8 @@ import tasks
 
 PROGRAMS = [Path(p) for p in os.environ.get("LANDTRACE_QGIS", "").split(os.pathsep) if p]
 
-# qgis_process runs a Processing script, which is the one way into QGIS's Python that all builds have.
+# qgis_process runs a Processing script, which is the one way into QGIS's Python that all builds
+# have.
 SCRIPT = """
 import json, pathlib, traceback
 from qgis.core import Qgis, QgsProcessingAlgorithm

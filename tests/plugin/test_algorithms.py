@@ -38,7 +38,11 @@ def test_every_option_is_a_parameter_with_help(qgis):
     described = qgis.python("""
         provider = QgsApplication.processingRegistry().providerById("landtrace")
         return {
-            a.name(): [a.shortHelpString(), not a.icon().isNull(), {p.name(): p.help() for p in a.parameterDefinitions()}]
+            a.name(): [
+                a.shortHelpString(),
+                not a.icon().isNull(),
+                {p.name(): p.help() for p in a.parameterDefinitions()},
+            ]
             for a in provider.algorithms()
         }
     """)
@@ -187,9 +191,15 @@ def test_one_warm_worker_serves_runs_in_a_row_survives_a_crash_and_is_joined_by_
         """
         import os, threading
         from landtrace_qgis import client
+
+
         def run(image, name):
-            processing.run("landtrace:onnx", {"INPUT": image, "MODEL": model, "OUTPUT": f"{folder}/{name}.tif"})
+            processing.run(
+                "landtrace:onnx", {"INPUT": image, "MODEL": model, "OUTPUT": f"{folder}/{name}.tif"}
+            )
             return client._idle[0].child.process.pid if client._idle else None
+
+
         pids = [run(first, "1"), run(second, "2")]
         os.kill(pids[0], 9)
         client._idle[0].child.process.wait()
@@ -219,7 +229,9 @@ def test_what_is_set_on_a_layer_is_honoured(qgis, paint, tmp_path):
         for name, ranges in (("one", [(7, 7)]), ("range", [(5, 10)])):
             for band in (1, 2, 3):
                 layer.dataProvider().setUserNoDataValue(band, [QgsRasterRange(*r) for r in ranges])
-            processing.run("landtrace:onnx", {"INPUT": layer, "MODEL": model, "OUTPUT": f"{folder}/{name}.tif"})
+            processing.run(
+                "landtrace:onnx", {"INPUT": layer, "MODEL": model, "OUTPUT": f"{folder}/{name}.tif"}
+            )
         """,
         image=write(tmp_path / "a.tif", pixels, crs=None),
         model=paint,
@@ -247,7 +259,9 @@ def test_an_xyz_layer_is_fetched_at_the_models_pixel_size_and_missing_tiles_are_
     north = (2 ** (zoom - 1) - row) * side
     said = qgis.python(
         """
-        layer = QgsRasterLayer(f"type=xyz&url={tiles}/{{z}}/{{x}}/{{y}}.png&zmin=17&zmax=17", "web", "wms")
+        layer = QgsRasterLayer(
+            f"type=xyz&url={tiles}/{{z}}/{{x}}/{{y}}.png&zmin=17&zmax=17", "web", "wms"
+        )
         job = {"INPUT": layer, "MODEL": model, "OUTPUT": output}
         processing.run("landtrace:onnx", job | {"EXTENT": extent})
         try:
@@ -278,12 +292,28 @@ def test_layers_that_only_qgis_can_read(qgis, paint, tmp_path):
     qgis.python(
         """
         from osgeo import gdal
+
         gdal.Translate("/vsimem/a.tif", image)
-        processing.run("landtrace:onnx", {"INPUT": QgsRasterLayer("/vsimem/a.tif"), "MODEL": model, "OUTPUT": f"{folder}/memory.tif"})
+        processing.run(
+            "landtrace:onnx",
+            {
+                "INPUT": QgsRasterLayer("/vsimem/a.tif"),
+                "MODEL": model,
+                "OUTPUT": f"{folder}/memory.tif",
+            },
+        )
         photo = QgsRasterLayer(image, "photo")
         QgsProject.instance().addMapLayer(photo)
-        calculated = processing.run("native:virtualrastercalc", {"LAYERS": [photo], "EXPRESSION": '"photo@1"'}, context=(context := QgsProcessingContext()))["OUTPUT"]
-        processing.run("landtrace:onnx", {"INPUT": calculated, "MODEL": red, "OUTPUT": f"{folder}/virtual.tif"}, context=context)
+        calculated = processing.run(
+            "native:virtualrastercalc",
+            {"LAYERS": [photo], "EXPRESSION": '"photo@1"'},
+            context=(context := QgsProcessingContext()),
+        )["OUTPUT"]
+        processing.run(
+            "landtrace:onnx",
+            {"INPUT": calculated, "MODEL": red, "OUTPUT": f"{folder}/virtual.tif"},
+            context=context,
+        )
         """,
         image=write(tmp_path / "plain.tif", painted(TRUTH)),
         model=paint,
@@ -297,11 +327,18 @@ def test_layers_that_only_qgis_can_read(qgis, paint, tmp_path):
 def test_results_load_styled_also_from_a_saved_model(qgis, image, paint, tmp_path):
     legends = qgis.python(
         """
-        model, child = QgsProcessingModelAlgorithm("mapping"), QgsProcessingModelChildAlgorithm("landtrace:onnx")
+        model, child = (
+            QgsProcessingModelAlgorithm("mapping"),
+            QgsProcessingModelChildAlgorithm("landtrace:onnx"),
+        )
         child.setChildId("map")
         for name, value in {"INPUT": image, "MODEL": paint}.items():
-            child.addParameterSources(name, [QgsProcessingModelChildParameterSource.fromStaticValue(value)])
-        outputs = {name: QgsProcessingModelOutput(name) for name in ("OUTPUT", "BUILDINGS", "POLYGONS")}
+            child.addParameterSources(
+                name, [QgsProcessingModelChildParameterSource.fromStaticValue(value)]
+            )
+        outputs = {
+            name: QgsProcessingModelOutput(name) for name in ("OUTPUT", "BUILDINGS", "POLYGONS")
+        }
         for name, output in outputs.items():
             output.setChildOutputName(name)
         child.setModelOutputs(outputs)
@@ -312,7 +349,10 @@ def test_results_load_styled_also_from_a_saved_model(qgis, image, paint, tmp_pat
         saved.fromFile(f"{folder}/m.model3")
         context, feedback = QgsProcessingContext(), QgsProcessingFeedback()
         job = {
-            p.name(): QgsProcessingOutputLayerDefinition(f"{folder}/m.tif" if p.type() == "rasterDestination" else f"{folder}/v.gpkg", QgsProject.instance())
+            p.name(): QgsProcessingOutputLayerDefinition(
+                f"{folder}/m.tif" if p.type() == "rasterDestination" else f"{folder}/v.gpkg",
+                QgsProject.instance(),
+            )
             for p in saved.destinationParameterDefinitions()
         }
         assert saved.run(job, context, feedback)[1], feedback.textLog()
@@ -323,9 +363,20 @@ def test_results_load_styled_also_from_a_saved_model(qgis, image, paint, tmp_pat
             if isinstance(layer, QgsRasterLayer):
                 legends.append([label for label, _ in layer.renderer().legendSymbologyItems()])
             else:
-                legends.append([f"{item.label()} {item.symbol().color().name()}" for item in layer.renderer().legendSymbolItems()])
-        raster, vector = QgsRasterLayer(f"{folder}/m.tif"), QgsVectorLayer(f"{folder}/v.gpkg|layername=building")
-        plain, stored = raster.renderer().legendSymbologyItems(), vector.renderer().symbol().color().name()
+                legends.append(
+                    [
+                        f"{item.label()} {item.symbol().color().name()}"
+                        for item in layer.renderer().legendSymbolItems()
+                    ]
+                )
+        raster, vector = (
+            QgsRasterLayer(f"{folder}/m.tif"),
+            QgsVectorLayer(f"{folder}/v.gpkg|layername=building"),
+        )
+        plain, stored = (
+            raster.renderer().legendSymbologyItems(),
+            vector.renderer().symbol().color().name(),
+        )
         return [sorted(legends), [label for label, _ in plain], stored]
         """,
         image=image,
@@ -382,12 +433,30 @@ def test_training_and_scoring_see_memory_layers_filters_and_selections(qgis, ima
         stored.setSubsetString("class = 'building'")
         context = QgsProcessingContext()
         context.setProject(QgsProject.instance())
-        job = {"INPUT": image, "BUILDINGS": stored, "WATER": QgsProcessingFeatureSourceDefinition(memory.id(), True)}
-        job |= {"ARCH": "msnet", "STEPS": 80, "SET": "model.settings.width=0.125;sampling.crop_size=64;optimiser.learning_rate=0.01"}
-        trained = processing.run("landtrace:train", job | {"OUTPUT": f"{folder}/m.safetensors"}, context=context)
-        mapped = processing.run("landtrace:msnet", {"INPUT": image, "MODEL": trained["OUTPUT"], "OUTPUT": "TEMPORARY_OUTPUT"})
+        job = {
+            "INPUT": image,
+            "BUILDINGS": stored,
+            "WATER": QgsProcessingFeatureSourceDefinition(memory.id(), True),
+        }
+        job |= {
+            "ARCH": "msnet",
+            "STEPS": 150,
+            "SET": "model.settings.width=0.125;sampling.crop_size=64",
+        }
+        trained = processing.run(
+            "landtrace:train", job | {"OUTPUT": f"{folder}/m.safetensors"}, context=context
+        )
+        mapped = processing.run(
+            "landtrace:msnet",
+            {"INPUT": image, "MODEL": trained["OUTPUT"], "OUTPUT": "TEMPORARY_OUTPUT"},
+        )
         job = {"PREDICTION": mapped["OUTPUT"], "REFERENCE": memory}
-        return [json.loads(processing.run("landtrace:assess", job | more, context=context)["SCORES"])["classes"] for more in ({}, {"SELECTED": True})]
+        return [
+            json.loads(processing.run("landtrace:assess", job | more, context=context)["SCORES"])[
+                "classes"
+            ]
+            for more in ({}, {"SELECTED": True})
+        ]
         """,
         image=image,
         folder=tmp_path,

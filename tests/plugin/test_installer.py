@@ -27,9 +27,12 @@ import zipfile
 def build_wheel(folder, config_settings=None, metadata_directory=None):
     with zipfile.ZipFile(f"{folder}/landtrace-1-py3-none-any.whl", "w") as wheel:
         wheel.write("miniature.py")
-        wheel.writestr("landtrace-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: landtrace\\nVersion: 1\\n")
-        wheel.writestr("landtrace-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
-        wheel.writestr("landtrace-1.dist-info/RECORD", "")
+        for name, text in {
+            "METADATA": "Metadata-Version: 2.1\\nName: landtrace\\nVersion: 1\\n",
+            "WHEEL": "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n",
+            "RECORD": "",
+        }.items():
+            wheel.writestr(f"landtrace-1.dist-info/{name}", text)
     return "landtrace-1-py3-none-any.whl"
 """
 

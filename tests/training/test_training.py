@@ -79,7 +79,7 @@ def same_weights(one, other):
 
 @pytest.fixture(scope="module")
 def trained(folder, tmp_path_factory):
-    return train(folder, tmp_path_factory.mktemp("trained") / "m.safetensors", steps=100)
+    return train(folder, tmp_path_factory.mktemp("trained") / "m.safetensors", steps=60)
 
 
 def test_a_model_learns_and_its_card_holds_its_true_scores(trained, tmp_path):
@@ -111,7 +111,7 @@ def test_a_seed_repeats_a_run(folder, tmp_path):
 
 
 def test_a_killed_run_resumes_to_the_same_model(folder, trained, tmp_path):
-    arguments = command(folder, tmp_path / "m.safetensors", 100)
+    arguments = command(folder, tmp_path / "m.safetensors", 60)
     process = subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.DEVNULL)
     wait_until(lambda: list(tmp_path.glob("*-work/*/checkpoint.safetensors")))
     process.kill()
@@ -155,7 +155,7 @@ def test_a_time_budget_ends_the_schedule(folder, tmp_path):
 
 def test_two_processes_train_one_model(folder, tmp_path):
     run = landtrace_cli(
-        *command(folder, tmp_path / "m.safetensors", 60), "--processes", 2, "--json"
+        *command(folder, tmp_path / "m.safetensors", 50), "--processes", 2, "--json"
     )
     assert "in 2 processes" in run.stderr, run.stderr
     assert json.loads(run.stdout)["scores"]["miou"] > 0.75
@@ -191,7 +191,7 @@ def test_fine_tuning_adds_a_class_and_does_not_unlearn_one_without_labels(town, 
         write(tmp_path / "a.tif", pixels),
         write(tmp_path / "l.tif", (truth == 1) + pools * 5, dtype="uint8"),
     )
-    changes = ["sampling.crop_size=96", "optimiser.learning_rate=0.003"]
+    changes = ["sampling.crop_size=96", "sampling.batch_size=4", "validation.times=1"]
     options = {"labels": labels, "classes": "1=building,5=tent", "steps": 80, "changes": changes}
     model = landtrace.train(image, tmp_path / "m.safetensors", from_model="msnet", **options).model
     assert [(c.id, c.name) for c in landtrace.info(model).classes][2:] == [

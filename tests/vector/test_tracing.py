@@ -21,7 +21,9 @@ from tests.scenes import features, read, write
 
 
 def drawn(values, block, shape="pixel", buildings=(1,), seed=None):
-    """The features of a raster of codes, traced in blocks, in a shuffled order if `seed` is given."""
+    """The features of a raster of codes, traced in blocks, in a shuffled order if `seed` is
+    given.
+    """
     grid = Grid(*values.shape, TRANSFORM, rasterio.CRS.from_string(CRS))
     blocks = list(grid.box.split(block, block))
     if seed is not None:

@@ -1,4 +1,5 @@
 import sqlite3
+import sys
 from contextlib import closing
 
 import numpy as np
@@ -94,3 +95,11 @@ def test_class_names_stay_text(raster, tmp_path):
         landtrace.vectorise(raster, tmp_path / "v.gpkg", classes={1: name})
     assert features(tmp_path / "v.gpkg", name)[1]["class"].tolist() == [name]
     assert pyogrio.list_layers(tmp_path / "v.gpkg")[0][0] == name
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="paths with a drive letter are not misread")
+@pytest.mark.parametrize("name", ["!new/v.gpkg", "a;b.gpkg"])
+def test_a_path_that_the_library_would_misread_is_refused(name, raster, tmp_path):
+    with pytest.raises(landtrace.InputError, match="cannot have ! or ;"):
+        landtrace.vectorise(raster, tmp_path / name, **CLASSES)
+    assert names_in(tmp_path) == ["in"]

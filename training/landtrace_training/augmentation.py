@@ -103,7 +103,9 @@ def _silt(pixels: Tensor, water: Tensor, probability: float, dice: _Dice) -> Ten
 
 
 def _distort(pixels: Tensor, dice: _Dice) -> Tensor:
-    """The papers' photometric distortion: brightness, contrast, saturation and hue, each by chance."""
+    """The papers' photometric distortion: brightness, contrast, saturation and hue, each by
+    chance.
+    """
     pixels = pixels + dice.chance(0.5) * dice.around(32 / 255)
     pixels = (pixels * (1 + dice.chance(0.5) * dice.around(0.5))).clamp(0, 1)
     grey = pixels.mean(1, keepdim=True)

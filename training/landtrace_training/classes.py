@@ -38,16 +38,16 @@ def choose_classes(
     ids = {entry.key: entry.id for entry in original}
     names: dict[str, str] = {}
     for key in sorted(wishes):
-        names[key] = same_class(key, {*ids, *names.values()} if key not in ids else ids)
+        names[key] = same_class(key, {*ids, *names.values()})
     new = sorted({*names.values()} - ids.keys(), key=lambda key: (key != BACKGROUND, key))
     if len(ids) + len(new) > EMPTY:
         raise InputError(
             f"The labels have {len(new)} classes; the limit is {EMPTY}. Check --class-field."
         )
     for key in new:  # the labels' own ids, where all files agree on one that is free
-        wish = {0} if key == BACKGROUND else wishes[key] - {None}
-        if len(wish) == 1 and wish <= set(range(EMPTY)) - set(ids.values()):
-            ids[key] = min(w or 0 for w in wish)
+        wished = {0} if key == BACKGROUND else {w for w in wishes[key] if w is not None}
+        if len(wished) == 1 and wished <= set(range(EMPTY)) - set(ids.values()):
+            ids[key] = wished.pop()
     for key in new:
         ids.setdefault(key, min(set(range(1, EMPTY + 1)) - set(ids.values())))
     classes = (*original, *legend({ids[key]: key for key in new}))

@@ -63,7 +63,7 @@ def train(
     """Train a model, or fine-tune one, on labelled imagery."""
     from landtrace_training.job import train
 
-    lists = {"labels": labels or (), "val": val or (), "changes": changes or ()}
+    lists: dict[str, Any] = {"labels": labels or (), "val": val or (), "changes": changes or ()}
     return train(
         data, output, aoi=aoi, arch=arch, from_model=from_model, recipe=recipe, **lists, **options
     )

@@ -1,4 +1,7 @@
-"""From what the user named to checked, split sheets. Bad labels are refused here, before training."""
+"""From what the user named to checked, split sheets.
+
+Bad labels are refused here, before training.
+"""
 
 import logging
 from collections import defaultdict
@@ -12,7 +15,7 @@ from landtrace.errors import InputError
 from landtrace.legend import BACKGROUND
 from landtrace.models.card import Card
 from landtrace.progress import Progress
-from landtrace.raster.area import AreaOfInterest
+from landtrace.vector.area import AreaOfInterest
 from landtrace_training.classes import Classes, choose_classes
 from landtrace_training.prepare import Reader, usual_pixel_size
 from landtrace_training.recipe import Recipe
@@ -122,8 +125,10 @@ def _describe(split: Split, classes: Classes) -> None:
         np.sum([sheet.totals for sheet in part], axis=0) for part in (split.train, split.val)
     )
     shares = [
-        f"{entry.id} {entry.name} ({f'{n / train.sum():.1%}' if i not in classes.unlabelled else 'kept as it is'})"
-        for i, (entry, n) in enumerate(zip(classes.classes, train, strict=True))
+        f"{entry.id} {entry.name} ({pixels / train.sum():.1%})"
+        if index not in classes.unlabelled
+        else f"{entry.id} {entry.name} (no labels, kept as it is)"
+        for index, (entry, pixels) in enumerate(zip(classes.classes, train, strict=True))
     ]
     log.info("Classes: %s.", ", ".join(shares))
     log.info(

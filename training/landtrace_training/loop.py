@@ -7,6 +7,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,10 @@ class Budget:
 
 @dataclass
 class Run:
-    """A run in `folder`. The leader scores with `validate`, and is told to `keep` each best model."""
+    """A run in `folder`.
+
+    The leader scores with `validate`, and is told to `keep` each best model.
+    """
 
     learner: Learner
     sampler: Sampler
@@ -58,7 +62,7 @@ class Run:
     team: Team
     folder: Path
     validate: Callable[[Callable[[], None]], Scores]
-    keep: Callable[[Scores], None]
+    keep: Callable[[Scores], object]
     history: History
 
     def resume(self) -> None:
@@ -94,12 +98,10 @@ class Run:
                         "seconds": history.seconds,
                         "loss": statistics.fmean(losses),
                     }
-                    history.rows.append(
-                        row | {"learning_rate": self.learner.optimiser.param_groups[-1]["lr"]}
-                    )
+                    history.rows.append(row | {"learning_rate": self.learner.learning_rate})
                     losses.clear()
                 if scoring:
-                    self._score(lambda done=spent: progress("Training", min(done, 1)))  # type: ignore[misc]
+                    self._score(partial(progress, "Training", min(spent, 1)))
                     history.validations = int(spent * self.recipe.validation.times)
                     validating.append(time.monotonic() - started - history.seconds)
                 if scoring or history.seconds - saved > CHECKPOINT_SECONDS:

@@ -38,20 +38,21 @@ def segmentation_loss(logits: Tensor, truth: Tensor, dice: float) -> Tensor:
 
 
 def make_optimiser(network: Network, table: OptimiserTable) -> torch.optim.Optimizer:
-    """Each group's `peak` is its highest learning rate. Norms and position tables do not decay."""
+    """Each group's `factor` scales its learning rate. Norms and position tables do not decay."""
     encoder = set(network.backbone.parameters()) if network.backbone else set()
     groups: dict[tuple[float, bool], list[Tensor]] = {}
     for name, parameter in network.named_parameters():
         if parameter.requires_grad:
             factor = table.encoder_factor if parameter in encoder else 1.0
+            factor *= table.head_factor if name.startswith("head.") else 1.0
             decays = parameter.ndim > 1 and "position_bias" not in name
             groups.setdefault((factor, decays), []).append(parameter)
     described = [
-        {"params": params, "peak": table.learning_rate * f, "weight_decay": table.weight_decay * d}
+        {"params": params, "factor": f, "weight_decay": table.weight_decay * d}
         for (f, d), params in groups.items()
     ]
     if table.name == "muon":
-        from timm.optim import Muon
+        from timm.optim.muon import Muon
 
         return Muon(described, lr=table.learning_rate, nesterov=True)
     kind = torch.optim.AdamW if table.name == "adamw" else torch.optim.Adam

@@ -11,12 +11,11 @@ import numpy as np
 
 from landtrace.errors import InputError
 from landtrace.labels.vector import VectorLabels
-from landtrace.models.card import Card
-from landtrace.raster.area import AreaOfInterest, MissedError, mask_of, pixels_of, read_area
+from landtrace.models.card import WHITE, Card
 from landtrace.raster.grid import Box
-from landtrace.raster.imagery import WHITE
 from landtrace.raster.scene import Scene
 from landtrace.synthetic import BUILDING, WATER, draw_town
+from landtrace.vector.area import AreaOfInterest, MissedError, mask_of, pixels_of, read_area
 from landtrace_training.classes import Classes
 from landtrace_training.sampling import SYNTHETIC
 from landtrace_training.sheets import EMPTY, IGNORED, Sheet
@@ -44,7 +43,7 @@ class Reader:
 
     def sheets(self, image: LabelledImage, aoi: AreaOfInterest) -> dict[str, list[Sheet]]:
         """An image's labelled parts by official split, or under "" if it has no splits."""
-        bands = self.bands or (image.dataset and image.dataset.bands)
+        bands = self.bands or (image.dataset.bands if image.dataset else None)
         with Scene(
             [image.location],
             image.options,
@@ -67,7 +66,8 @@ class Reader:
                 window = window.grown(MARGIN).clipped(grid.box)
                 if math.prod(window.shape) < 0.8 * math.prod(grid.box.shape):
                     log.info(
-                        "Using only the part of %s that the polygons span. --aoi says where they are complete.",
+                        "Using only the part of %s that the polygons span. --aoi says where"
+                        " they are complete.",
                         image.location,
                     )
             dtype = "uint8" if scene.imagery.eight_bit else "float16"

@@ -81,6 +81,7 @@ class OptimiserTable:
     name: Literal["muon", "adamw", "adam"] = "muon"
     learning_rate: float = _key(1e-3, 1e-9, 1)
     encoder_factor: float = _key(1.0, 0, 10)
+    head_factor: float = _key(1.0, 0, 100)
     weight_decay: float = _key(0.01, 0, 1)
     steps: int = _key(2000, 1)
     epochs: int = _key(0)
@@ -144,7 +145,8 @@ def _change(text: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(
-            f"--set is {text}; expected TOML, such as optimiser.steps=500 or 'optimiser.name=\"adam\"'."
+            f"--set is {text}; expected TOML, such as optimiser.steps=500 or"
+            " 'optimiser.name=\"adam\"'."
         ) from error
 
 

@@ -30,30 +30,30 @@ class Sampler:
         self, seed: Sequence[int], size: int, crop: int, window: int
     ) -> tuple[Tensor, Tensor]:
         """Pixels (N, window, window, bands) and labels, each centred on a crop of side `crop`."""
-        random = np.random.default_rng(seed)
-        pixels, labels = zip(*(self._draw(random, crop, window) for _ in range(size)), strict=True)
+        rng = np.random.default_rng(seed)
+        pixels, labels = zip(*(self._draw(rng, crop, window) for _ in range(size)), strict=True)
         return torch.from_numpy(np.stack(pixels)), torch.from_numpy(np.stack(labels))
 
     def _draw(
-        self, random: np.random.Generator, crop: int, window: int
+        self, rng: np.random.Generator, crop: int, window: int
     ) -> tuple[NDArray[Any], NDArray[np.uint8]]:
-        odds = self._by_class if random.random() < self._balance else self._by_place
-        number, index = np.unravel_index(_pick(random, odds.ravel()), odds.shape)
-        sheet = self._sheets[number]
+        odds = self._by_class if rng.random() < self._balance else self._by_place
+        number, index = divmod(_pick(rng, odds.ravel()), odds.shape[1])
+        sheet: Sheet = self._sheets[number]
         counts = sheet.counts[index]
-        row = _pick(random, counts.sum(1))
-        centre = (np.array([row, _pick(random, counts[row])]) + 0.5) * CELL
-        corner = centre - crop / 2 + random.uniform(-0.4, 0.4, 2) * crop
+        row = _pick(rng, counts.sum(1))
+        centre = (np.array([row, _pick(rng, counts[row])]) + 0.5) * CELL
+        corner = centre - crop / 2 + rng.uniform(-0.4, 0.4, 2) * crop
         # Crops may overhang the sheet a little, so that its rim is seen as often as its middle.
         slack = crop // 8 * (np.array(sheet.box.shape) > crop)
         corner = corner.clip(-slack, np.maximum(np.array(sheet.box.shape) - crop + slack, 0))
-        top, left = (corner.astype(int) - (window - crop) // 2).tolist()
+        top, left = (int(edge) - (window - crop) // 2 for edge in corner)
         return sheet.cut(Box(top, left, top + window, left + window))
 
 
-def _pick(random: np.random.Generator, weights: NDArray[Any]) -> int:
+def _pick(rng: np.random.Generator, weights: NDArray[Any]) -> int:
     steps = np.cumsum(weights, dtype=np.float64)
-    return int(np.searchsorted(steps, random.random() * steps[-1], side="right"))
+    return int(np.searchsorted(steps, rng.random() * steps[-1], side="right"))
 
 
 def _sheet_shares(

@@ -53,7 +53,9 @@ def find_images(
             if not isinstance(shared, VectorLabels):  # polygons are read once for all images
                 shared = open_labels(labels, options, grid)
             if isinstance(shared, RasterLabels) and _takes_names(shared, model_names):
-                shared = open_labels(labels, replace(options, classes=model_names), grid)
+                shared = open_labels(
+                    labels, replace(options, classes=dict(model_names or {})), grid
+                )
             images.append(LabelledImage(location, grid, shared, options))
     return images
 

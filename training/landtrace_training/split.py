@@ -40,7 +40,8 @@ def by_place(sheets: Sequence[Sheet], share: float) -> Split:
         val += [strip] if not strip.box.empty and strip.totals.any() else []
     if not (train and val):
         raise InputError(
-            f"The labelled part of {sheets[0].name} is too small to hold some of it out. Label more."
+            f"The labelled part of {sheets[0].name} is too small to hold some of it"
+            " out. Label more."
         )
     return Split(train, val, [], "a strip of each image that training never saw")
 
@@ -78,7 +79,10 @@ def _starts(length: int, size: int, stride: int) -> list[int]:
 def _mismatch(
     held: NDArray[np.int64], totals: NDArray[np.int64], share: float
 ) -> NDArray[np.float64]:
-    """How far each candidate (..., classes) is from `share` of every class. Taking most is worst."""
+    """How far each candidate (..., classes) is from `share` of every class.
+
+    Taking most is worst.
+    """
     shares = held[..., totals > 0] / totals[totals > 0]
     mismatch: NDArray[np.float64] = (np.abs(shares - share) + 10 * (shares > 0.6)).sum(-1)
     return mismatch

@@ -13,7 +13,7 @@ from landtrace.models.file import Model, load_base, untrained_network
 from landtrace_training.architectures import architecture
 from landtrace_training.recipe import ModelTable
 
-NEW_CLASS_HANDICAP = 3.0
+NEW_CLASS_HANDICAP = 1.0
 """How far a new class's logit starts below the background's."""
 
 

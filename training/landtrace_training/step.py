@@ -9,9 +9,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from landtrace.errors import LandtraceError
 from landtrace.inference.device import Device
-from landtrace.inference.standardise import Standardiser
+from landtrace.models.card import WHITE
 from landtrace.models.file import Model
-from landtrace.raster.imagery import WHITE
+from landtrace.models.standardise import Standardiser
 from landtrace_training.augmentation import augment
 from landtrace_training.objective import (
     make_optimiser,
@@ -53,13 +53,14 @@ class Learner:
         )
         keys = [entry.key for entry in model.card.classes]
         self._water = keys.index("water") if "water" in keys else None
-        self._bad_steps = 0
+        self._bad_steps, self.learning_rate = 0, 0.0
 
     def step(self, windows: Tensor, labels: Tensor, crop: int, progress: float, seed: int) -> float:
         """Learn from windows (N, W, W, bands) and their labels, and return the loss."""
         where, dtype, table = self._device.where, self._device.dtype, self._recipe.optimiser
+        self.learning_rate = table.learning_rate * rate_factor(progress, table)
         for group in self.optimiser.param_groups:
-            group["lr"] = group["peak"] * rate_factor(progress, table)
+            group["lr"] = self.learning_rate * group["factor"]
         torch.manual_seed(seed)
         pixels = windows.to(where).permute(0, 3, 1, 2).contiguous().float() / WHITE
         pixels, labels = augment(

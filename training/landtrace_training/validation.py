@@ -47,7 +47,10 @@ class Validator:
         self._read_as = [background if n in self._hidden else n for n in range(len(self._names))]
 
     def scores(self, model: Model, device: Device, tick: Callable[[], None]) -> dict[str, Any]:
-        """The scores of `landtrace.accuracy.scores.pixel_scores`. `tick` is called for each tile."""
+        """The scores of `landtrace.accuracy.scores.pixel_scores`.
+
+        `tick` is called for each tile.
+        """
         confusion = np.zeros((len(self._names),) * 2, np.int64)
         for _, labels, found in self.predictions(model, device, self.tiles):
             confusion += confusion_of(labels, found, len(self._names))

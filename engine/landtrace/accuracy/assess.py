@@ -14,6 +14,7 @@ import shapely
 from affine import Affine
 from rasterio.crs import CRS
 
+from landtrace.accuracy.matching import Map, Pair, ignored_names, open_pair, scored_names
 from landtrace.accuracy.objects import object_scores
 from landtrace.accuracy.report import ERROR_COLOURS, error_map, write_report
 from landtrace.accuracy.scores import pixel_scores, ratio
@@ -21,17 +22,16 @@ from landtrace.accuracy.tally import BOUNDARY_METRES, Side, Tally
 from landtrace.errors import InputError
 from landtrace.labels.datasets import open_dataset
 from landtrace.labels.datasets.example import DataSet
-from landtrace.labels.open import open_labels
 from landtrace.labels.raster import RasterLabels
 from landtrace.labels.vector import VectorLabels
-from landtrace.legend import BACKGROUND, NODATA, class_key, legend, same_class
+from landtrace.legend import BACKGROUND, NODATA, legend, same_class
 from landtrace.models.card import STARTERS, model_path
 from landtrace.options import AssessOptions, ReadOptions
 from landtrace.outputs import Staging
 from landtrace.progress import Progress, silent
-from landtrace.raster.area import AreaOfInterest, area_files, outline_of, pixels_of, read_area
 from landtrace.raster.grid import Box, Grid
 from landtrace.raster.source import Source, gdal_settings
+from landtrace.vector.area import AreaOfInterest, area_files, outline_of, pixels_of, read_area
 from landtrace.vector.read import local_crs
 
 log = logging.getLogger(__name__)
@@ -40,8 +40,6 @@ VECTOR_PIXEL = 0.25
 """The metres at which two polygon layers are compared, unless that takes too many pixels."""
 VECTOR_PIXELS = 1e9
 MAX_MAPS = 6
-
-Map = RasterLabels | VectorLabels
 
 
 @dataclass(frozen=True)
@@ -75,16 +73,6 @@ class Assessment:
         return "\n".join(lines + [f"Report: {self.report}"] * bool(self.report))
 
 
-@dataclass(frozen=True)
-class _Pair:
-    """One scene's map and reference, and the area to score if that is not the whole."""
-
-    title: str
-    found: Map
-    true: Map
-    area: shapely.Geometry | None = None
-
-
 def assess(
     prediction: str | Path,
     reference: str | Path,
@@ -99,7 +87,8 @@ def assess(
 
     `options` are the fields of `AssessOptions`. Classes are matched by name.
     """
-    settings, maps = AssessOptions(**options), {}
+    settings = AssessOptions(**options)
+    maps: dict[str, str] = {}
     is_model = prediction in STARTERS or Path(prediction).suffix.lower() in (
         ".safetensors",
         ".onnx",
@@ -114,14 +103,14 @@ def assess(
             pairs, unscored = _mapped(prediction, dataset, split, progress), set(dataset.unscored)
             inputs: list[str | Path] = [model_path(prediction)]
         else:
-            pair = _open_pair(prediction, reference, settings)
+            pair = open_pair(prediction, reference, settings)
             pairs, unscored, inputs = iter([pair]), set(), [*pair.found.files, *pair.true.files]
         with Staging([*inputs, *area_files(aoi)]) as staging:
             draft, tally = report and staging.draft(report), None
             for pair in pairs:
                 with closing(pair.found), closing(pair.true):
-                    tally = tally or Tally(_scored_names(pair, settings))
-                    ignored = _ignored(pair, tally, settings)
+                    tally = tally or Tally(scored_names(pair, settings))
+                    ignored = ignored_names(pair, tally.names, settings)
                     pictures = _count(pair, tally, ignored, aoi, silent if is_model else progress)
                 if len(maps) < MAX_MAPS:
                     maps[pair.title] = error_map(*pictures, tally.names)
@@ -148,54 +137,7 @@ def assess(
     return result
 
 
-def _open_pair(prediction: str | Path, reference: str | Path, options: AssessOptions) -> _Pair:
-    found = open_labels([prediction], options)
-    beneath = found.grid if isinstance(found, RasterLabels) else None
-    true = open_labels([reference], options, beneath)
-    # A raster that names no classes takes the other side's names for its values.
-    if isinstance(true, RasterLabels) and not true.named:
-        true = RasterLabels(reference, _names_by_id(found, true), beneath=beneath)
-    if isinstance(found, RasterLabels) and not found.named:
-        found = RasterLabels(prediction, _names_by_id(true, found))
-    for side, other in ((true, found), (found, true)):
-        if isinstance(side, VectorLabels):
-            _name_lone_layer(side, other, options)
-    return _Pair(Path(str(prediction)).name, found, true)
-
-
-def _names_by_id(named: Map, unnamed: RasterLabels) -> dict[int, str] | None:
-    """The names that `named` has for the other side's values; None if it has none either."""
-    if isinstance(named, RasterLabels) and not named.named:
-        return None
-    if not any(key.startswith(("class_", "colour_")) for key in unnamed.classes):
-        return None  # it has only background, or ISPRS's colours
-    names = {value: key for key, value in named.classes.items() if value is not None}
-    if set(unnamed.classes.values()) <= {*names, 0}:
-        return names
-    if len(named.classes) == len(unnamed.classes) == 2:  # one class on each side
-        return {max(unnamed.values): max(named.classes, key=lambda key: key != BACKGROUND)}
-    raise InputError(
-        f"{unnamed.name} does not say which of its values are"
-        f" {' and '.join(k for k in named.classes if k != BACKGROUND)}. Name them with --classes."
-    )
-
-
-def _name_lone_layer(side: VectorLabels, other: Map, options: AssessOptions) -> None:
-    """A layer called "footprints" is the class "building" if that is the only one in question."""
-    own = [key for key in side.classes if key != BACKGROUND]
-    theirs = [class_key(n) for n in (options.classes or {}).values()] or list(other.classes)
-    theirs = [key for key in theirs if key != BACKGROUND]
-    if not own or not theirs or any(same_class(key, theirs) in theirs for key in own):
-        return
-    if len(own) > 1 or len(theirs) > 1:
-        raise InputError(
-            f"{side.name} has the classes {', '.join(own)}, and none of {', '.join(theirs)}. Say"
-            f" what it holds, as in {theirs[0]}=FILE, or with --classes or --class-field."
-        )
-    side.rename(own[0], theirs[0])
-
-
-def _mapped(model: str | Path, dataset: DataSet, split: str, progress: Progress) -> Iterator[_Pair]:
+def _mapped(model: str | Path, dataset: DataSet, split: str, progress: Progress) -> Iterator[Pair]:
     """Each scene of a split, mapped by the model."""
     from landtrace.inference.pipeline import segment
     from landtrace.models.card import read_card
@@ -222,49 +164,11 @@ def _mapped(model: str | Path, dataset: DataSet, split: str, progress: Progress)
             found = RasterLabels(output, None)
             boxes = [outline_of(box or found.grid.box) for box in example.splits.get(split, [None])]
             true = RasterLabels(example.mask, names, beneath=found.grid, paired=True)
-            yield _Pair(example.image.name, found, true, shapely.union_all(boxes))
-
-
-def _scored_names(pair: _Pair, options: AssessOptions) -> list[str]:
-    """The classes that the reference can speak of, in the order of their ids."""
-    ids = {same_class(key, pair.true.classes): id for key, id in pair.found.classes.items()}
-    names = {*pair.true.classes}
-    if options.classes:
-        names = {BACKGROUND, *(same_class(class_key(n), names) for n in options.classes.values())}
-    elif isinstance(pair.true, RasterLabels) and not pair.true.named:
-        names |= ids.keys()
-    if left_out := sorted(ids.keys() - names - {BACKGROUND}):
-        log.info("Taking the map's %s as background: it is not in question.", ", ".join(left_out))
-    names |= {BACKGROUND} if left_out or BACKGROUND in ids else set()
-    ids |= {key: id for key, id in pair.true.classes.items() if id is not None}
-    if len(names) >= NODATA:
-        raise InputError(f"There are {len(names)} classes; the limit is {NODATA - 1}.")
-    return sorted(names, key=lambda name: (name != BACKGROUND, ids.get(name) or 0, name))
-
-
-def _ignored(pair: _Pair, tally: Tally, options: AssessOptions) -> set[str]:
-    """The names of the ignored classes. A reference raster learns its ignored values too."""
-    by_id = {0: BACKGROUND} | {
-        id: key
-        for side in (pair.found, pair.true)
-        for key, id in side.classes.items()
-        if id is not None
-    }
-    ignored = set()
-    for item in options.ignore or ():
-        if item.lstrip("-").isdigit():
-            if isinstance(pair.true, RasterLabels):
-                pair.true.ignored.add(int(item))
-            ignored |= {by_id[int(item)]} if int(item) in by_id else set()
-        elif (key := same_class(class_key(item), tally.names)) in tally.names:
-            ignored.add(key)
-        else:
-            raise InputError(f"--ignore names {item}; the classes are {', '.join(tally.names)}.")
-    return ignored
+            yield Pair(example.image.name, found, true, shapely.union_all(boxes))
 
 
 def _count(
-    pair: _Pair, tally: Tally, ignored: Collection[str], aoi: AreaOfInterest, progress: Progress
+    pair: Pair, tally: Tally, ignored: Collection[str], aoi: AreaOfInterest, progress: Progress
 ) -> tuple[Any, Any]:
     def codes(side: Map, hidden: Collection[str] = ()) -> Mapping[str, int]:
         keys = {key: same_class(key, tally.names) for key in (*side.classes, BACKGROUND)}
@@ -289,7 +193,7 @@ def _count(
     return tally.add(*sides, grid, pixels_of(area), area, progress)
 
 
-def _grid_around(pair: _Pair) -> Grid:
+def _grid_around(pair: Pair) -> Grid:
     """A grid in ground metres on which to compare two polygon layers."""
     sides = [side for side in (pair.true, pair.found) if isinstance(side, VectorLabels)]
     layers = [

@@ -135,7 +135,9 @@ def _beyond(
     wanted: NDArray[np.bool_],
     tolerance: float,
 ) -> Shapes:
-    """Of each `wanted` shape, what is farther than `tolerance` from the others that it is paired with."""
+    """Of each `wanted` shape, what is farther than `tolerance` from the others that it is
+    paired with.
+    """
     own, other = own[wanted[own]], other[wanted[own]]
     rest = np.where(wanted, shapes, shapely.Polygon())
     while len(own):  # each round takes one neighbour from every shape

@@ -20,10 +20,10 @@ from landtrace.legend import LandClass
 from landtrace.options import CompareOptions
 from landtrace.outputs import Staging
 from landtrace.progress import Progress, silent
-from landtrace.raster.area import AreaOfInterest, Outline, area_files, outlines
 from landtrace.raster.classes import strips
 from landtrace.raster.source import Source, gdal_settings
 from landtrace.style import polygon_style
+from landtrace.vector.area import AreaOfInterest, Outline, area_files, outlines
 from landtrace.vector.layers import VectorOutput, WrittenLayer
 from landtrace.vector.read import Polygons, choose_layer, local_crs, read_coverage, read_polygons
 from landtrace.vector.write import Layer, VectorFile, wkb_column

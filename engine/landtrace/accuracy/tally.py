@@ -15,8 +15,8 @@ from landtrace.accuracy.scores import confusion_of
 from landtrace.labels.base import Codes, PlacedLabels
 from landtrace.legend import BACKGROUND, NODATA
 from landtrace.progress import Progress
-from landtrace.raster.area import mask_of
 from landtrace.raster.grid import Box, Grid
+from landtrace.vector.area import mask_of
 from landtrace.vector.join import Joiner
 from landtrace.vector.trace import trace_block
 
@@ -71,9 +71,7 @@ class Tally:
             pair = np.stack([side.labels.read(wider, side.codes) for side in (true, found)])
             if (wanted := mask_of(area, wider)) is not None:
                 pair[:, ~wanted] = NODATA
-            self.unmapped += np.count_nonzero(
-                (pair[0][inner] != NODATA) & (pair[1][inner] == NODATA)
-            )
+            self.unmapped += int(((pair[0][inner] != NODATA) & (pair[1][inner] == NODATA)).sum())
             pair[:, pair.max(0) == NODATA] = NODATA
             counted = confusion_of(pair[0][inner], pair[1][inner], len(self.names))
             self.confusion += counted
@@ -96,7 +94,10 @@ class Tally:
         return pictures[0], pictures[1]
 
     def _add_boundaries(self, pair: Bytes, inner: tuple[slice, slice], width: int) -> None:
-        """Boundary IoU compares the bands just inside both sides' outlines. Nodata is no outline."""
+        """Boundary IoU compares the bands just inside both sides' outlines.
+
+        Nodata is no outline.
+        """
         window = (1, 2 * width + 1, 2 * width + 1)
         lowest, highest = (
             ndimage.minimum_filter(pair, window),

@@ -1,4 +1,6 @@
-"""Settings that hold for a whole process, and so are made only by the command line and the worker."""
+"""Settings that hold for a whole process, and so are made only by the command line and the
+worker.
+"""
 
 import ctypes
 import os

@@ -54,26 +54,26 @@ class Channel(logging.Handler):
 def main() -> None:
     prepare_process()
     incoming, outgoing = _take_stdio()
-    requests: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+    inbox: queue.SimpleQueue[str | None] = queue.SimpleQueue()
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: leave(143))
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the plugin decides what Ctrl-C means
 
     def listen() -> None:
         for line in incoming:
-            requests.put(line)
+            inbox.put(line)
         stop.set()
-        requests.put(None)
+        inbox.put(None)
 
     threading.Thread(target=listen, daemon=True).start()
     Channel(outgoing).send("ready", version=landtrace.__version__)
     while not stop.is_set():
         try:
-            request = requests.get(timeout=IDLE_SECONDS)
+            request = inbox.get(timeout=IDLE_SECONDS)
         except queue.Empty:
             if loading := sys.modules.get("landtrace.inference.loading"):
                 loading.release_runtimes()
-            request = requests.get()
+            request = inbox.get()
         if request:
             _answer(json.loads(request), Channel(outgoing), stop)
     leave(0)

@@ -19,11 +19,11 @@ from landtrace.inference.runtime import Runtime, Tile
 from landtrace.inference.store import BlockStore
 from landtrace.legend import NODATA
 from landtrace.options import SegmentOptions
-from landtrace.raster.area import mask_of
 from landtrace.raster.collar import Mask
 from landtrace.raster.grid import Box
 from landtrace.raster.scene import Patch, Scene
 from landtrace.threads import read_ahead
+from landtrace.vector.area import mask_of
 
 PROBABILITY_STEPS = 4096
 """Probabilities are rounded to so many steps, which halves their file."""

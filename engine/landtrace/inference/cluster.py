@@ -20,7 +20,8 @@ try:
     import distributed
 except ImportError as error:
     raise InputError(
-        "--scheduler needs Dask. Install Landtrace with its 'cluster' extra, here and on the workers."
+        "--scheduler needs Dask. Install Landtrace with its 'cluster' extra, here and on"
+        " the workers."
     ) from error
 
 CONNECT_SECONDS = 10
@@ -63,7 +64,7 @@ def cluster_worker(task: Task, blocks: Sequence[Box]) -> Worker:
                     client.submit(_compute, job.name, run, priority=-order, pure=False): run
                     for order, run in enumerate(runs)
                 }
-                finished = distributed.as_completed(waiting)
+                finished = distributed.as_completed(waiting, loop=client.loop)
                 while waiting:
                     for future in finished.next_batch(block=False):
                         future.result()

@@ -24,12 +24,12 @@ from landtrace.options import SegmentOptions
 from landtrace.outputs import Staging
 from landtrace.progress import Progress, silent
 from landtrace.raster import classmap
-from landtrace.raster.area import AreaOfInterest, area_files, area_stamp, read_area
 from landtrace.raster.scene import Scene
 from landtrace.raster.source import gdal_settings
 from landtrace.raster.write import RasterFile
 from landtrace.resume import fingerprint, work_folder
 from landtrace.threads import wait_for
+from landtrace.vector.area import AreaOfInterest, area_files, area_stamp, read_area
 from landtrace.vector.layers import Destination, WrittenLayer, plan_outputs
 
 log = logging.getLogger(__name__)
@@ -48,6 +48,7 @@ class Segmentation:
     pixels: dict[str, int]
     device: str
     seconds: float
+    assembly_seconds: float
 
     def summary(self) -> str:
         total = max(1, sum(self.pixels.values()))
@@ -123,6 +124,7 @@ def segment(
                 if vectoriser:
                     vectoriser.add_arrays(block, record)
 
+        mapped_at = time.monotonic()
         grid = scene.grid.cropped(plan.window)
         filled = [block for block in plan.blocks if counts[block].any()]
         if not filled:
@@ -149,6 +151,7 @@ def segment(
         {entry.name: total for entry, total in zip(card.classes, totals, strict=True)},
         device,
         round(time.monotonic() - started, 3),
+        round(time.monotonic() - mapped_at, 3),
     )
 
 
@@ -174,5 +177,5 @@ def _provenance(
         "LANDTRACE_INPUT": ", ".join(names[:20]) + ", ..." * bool(names[20:]),
         "LANDTRACE_MODEL": model.name,
         "LANDTRACE_MODEL_SHA256": checksum(model),
-        "LANDTRACE_TILING": f"tile {max(plan.tile_shape)}, overlap {plan.overlap}, tta {options.tta}",
+        "LANDTRACE_TILING": f"{plan.tile_shape}, overlap {plan.overlap}, tta {options.tta}",
     }

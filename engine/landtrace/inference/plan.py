@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from landtrace.errors import InputError
 from landtrace.models.card import Card
 from landtrace.options import SegmentOptions
-from landtrace.raster.area import outline_of, pixels_of
 from landtrace.raster.grid import Box
 from landtrace.raster.scene import Scene
 from landtrace.raster.write import COG_TILE
+from landtrace.vector.area import outline_of, pixels_of
 
 SMALLEST_TILE = 128
 BLOCK_BYTES = 160 * 2**20
@@ -47,7 +47,8 @@ class Plan:
         self.overlap = size // 8 if options.overlap is None else options.overlap
         if self.overlap > size * 3 // 4:
             raise InputError(
-                f"--overlap is {self.overlap}; expected at most {size * 3 // 4} for tiles of {size}."
+                f"--overlap is {self.overlap}; expected at most {size * 3 // 4} for"
+                f" tiles of {size}."
             )
         height, width = (
             size if card.fixed_tile else min(size, max(SMALLEST_TILE, -(-side // 32) * 32))

@@ -11,8 +11,8 @@ from torch import Tensor
 from landtrace.errors import LandtraceError
 from landtrace.inference.device import Device
 from landtrace.inference.orientation import Orientation
-from landtrace.inference.standardise import Standardiser
 from landtrace.models.card import Card
+from landtrace.models.standardise import Standardiser
 from landtrace.networks import Network
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,9 @@ class Predictor(Protocol):
     """A model's own part of a runtime."""
 
     def __call__(self, batch: Tensor) -> Tensor:
-        """Standardised float32 tiles (N, bands, H, W) to float32 probabilities (N, classes, H, W)."""
+        """Standardised float32 tiles (N, bands, H, W) to float32 probabilities (N, classes, H,
+        W).
+        """
 
 
 class TorchPredictor:

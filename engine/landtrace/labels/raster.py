@@ -101,7 +101,9 @@ class RasterLabels:
         return {value: f"colour_{value:06x}" if value else BACKGROUND for value in values}
 
     def _fit_two_valued(self) -> None:
-        """Coloured labels cannot hold a class named by a small number; say so, or see through it."""
+        """Coloured labels cannot hold a class named by a small number; say so, or see through
+        it.
+        """
         numbered = [value for value in self._names if 0 < value <= NODATA]
         if not (self._raster.coloured and numbered):
             return
@@ -118,8 +120,10 @@ class RasterLabels:
     def _lay_on(self, beneath: Grid) -> None:
         if self.grid.box != beneath.box:
             raise InputError(
-                f"{self.name} is {self.grid.width} by {self.grid.height} pixels, but the raster that"
-                f" it belongs to is {beneath.width} by {beneath.height}. They must be the same size."
+                f"{self.name} is {self.grid.width} by {self.grid.height} pixels, but"
+                " the raster that"
+                f" it belongs to is {beneath.width} by {beneath.height}. They must be"
+                " the same size."
             )
         if not (self.grid.crs and beneath.crs):
             self.grid = beneath

@@ -15,8 +15,8 @@ from landtrace.errors import InputError
 from landtrace.labels.base import Codes
 from landtrace.legend import BACKGROUND, NODATA, class_key
 from landtrace.options import LabelOptions
-from landtrace.raster.area import burn, in_pixels, outline_of, pixels_of
 from landtrace.raster.grid import Box, Grid
+from landtrace.vector.area import burn, in_pixels, outline_of, pixels_of
 from landtrace.vector.read import (
     Polygons,
     choose_layer,
@@ -114,7 +114,8 @@ class _Placed:
         def placed(parts: Sequence[Polygons]) -> NDArray[Any]:
             if grid.crs is None and any(part.crs for part in parts):
                 raise InputError(
-                    f"{parts[0].name} has a CRS and the raster has none. Give the raster's with --crs."
+                    f"{parts[0].name} has a CRS and the raster has none. Give the"
+                    " raster's with --crs."
                 )
             return np.concatenate([in_pixels(part, grid) for part in parts])
 

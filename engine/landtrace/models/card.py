@@ -18,6 +18,8 @@ METADATA_KEY = "landtrace"
 STARTERS = ("msnet", "mfpinet")
 MAX_BANDS = 512
 MAX_TILE_SIZE = 4096
+WHITE = 255
+"""Scaled pixels run from 0 to this, so that 8-bit imagery needs no conversion."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,8 @@ def model_path(model: str | Path) -> Path:
         return Path(__file__).parent / "starters" / f"{model}.safetensors"
     if not Path(model).is_file():
         raise InputError(
-            f"The model {model} does not exist. Give --model a .safetensors or .onnx file, or one of"
+            f"The model {model} does not exist. Give --model a .safetensors or .onnx"
+            " file, or one of"
             f" {', '.join(STARTERS)}."
         )
     return Path(model)

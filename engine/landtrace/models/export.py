@@ -11,12 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from landtrace.errors import InputError
-from landtrace.inference.standardise import Standardiser
-from landtrace.models.card import METADATA_KEY, Card, is_onnx, model_path
+from landtrace.models.card import METADATA_KEY, WHITE, Card, is_onnx, model_path
 from landtrace.models.file import Model, load_model
+from landtrace.models.standardise import Standardiser
 from landtrace.outputs import Staging
 from landtrace.progress import Progress, silent
-from landtrace.raster.imagery import WHITE
 
 OPSET = 18
 
@@ -31,16 +30,17 @@ class Export:
         return f"{self.output}: {self.output.stat().st_size / 1e6:.1f} MB"
 
 
-class _Whole(nn.Module):
-    """Pixels from 0 to 1 in, probabilities out."""
+class Standalone(nn.Module):
+    """Pixels from 0 to 1 in, probabilities or else logits out."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, *, softmax: bool = True) -> None:
         super().__init__()
+        self.softmax = softmax
         self.standardise, self.network = Standardiser(model.card), model.network.fold()
 
     def forward(self, pixels: Tensor) -> Tensor:
         logits: Tensor = self.network(self.standardise(pixels * WHITE, None).contiguous())
-        return logits.softmax(1)
+        return logits.softmax(1) if self.softmax else logits
 
 
 def export(model: str | Path, output: str | Path, *, progress: Progress = silent) -> Export:
@@ -60,7 +60,7 @@ def export(model: str | Path, output: str | Path, *, progress: Progress = silent
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             program = torch.onnx.export(
-                _Whole(loaded).eval(),
+                Standalone(loaded).eval(),
                 (example,),
                 input_names=["pixels"],
                 output_names=["probabilities"],

@@ -86,15 +86,14 @@ def _stored_state(network: Network, card: Card) -> dict[str, Tensor]:
 @contextmanager
 def _parameter_limit(limit: int) -> Iterator[None]:
     """Stop building a network that is too large. A parameter is counted before it is filled."""
-    total, builder = 0, threading.get_ident()
+    sizes: dict[int, int] = {}
+    builder = threading.get_ident()
 
     def count(module: torch.nn.Module, name: str, parameter: torch.nn.Parameter) -> None:
-        nonlocal total
-        if threading.get_ident() != builder:  # the hook is global
-            return
-        total += parameter.numel()
-        if total > limit:
-            raise ValueError("its card asks for a far larger network than its weights fill")
+        if threading.get_ident() == builder and not parameter.is_meta:  # the hook is global
+            sizes[id(parameter)] = parameter.numel()
+            if sum(sizes.values()) > limit:
+                raise ValueError("its card asks for a far larger network than its weights fill")
 
     with torch.nn.modules.module.register_module_parameter_registration_hook(count):
         yield

@@ -23,7 +23,7 @@ class ModelInfo(Card):
             if s["iou"] is not None
         }
         rows = {
-            "File": f"{self.path} ({self.path.stat().st_size / 1e6:.1f} MB, format {self.format_version})",
+            "File": f"{self.path} ({self.path.stat().st_size / 1e6:.1f} MB)",
             "Network": f"{self.network} {listed(self.settings)}",
             "Base weights": self.base and f"{self.base.hub_id} at {self.base.revision[:8]}",
             "Classes": ", ".join(f"{entry.id} {entry.name}" for entry in self.classes),

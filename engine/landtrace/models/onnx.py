@@ -146,7 +146,8 @@ class OnnxPredictor:
             and self._batch <= MAX_FIXED_BATCH
         ):
             raise ValueError(
-                f"it takes {inputs[0].shape}; expected [batch, bands, height, width] with square tiles"
+                f"it takes {inputs[0].shape}; expected [batch, bands, height, width] with"
+                " square tiles"
             )
         return bands or 3, tile
 

@@ -8,13 +8,15 @@ from landtrace.networks.mfpinet import MFPINet
 from landtrace.networks.msnet import MSNet
 from landtrace.networks.unet import UNet
 
-ARCHITECTURES: Mapping[str, type[Network]] = {"mfpinet": MFPINet, "msnet": MSNet, "unet": UNet}
+__all__ = ["Network", "build_network"]
+
+NETWORKS: Mapping[str, type[Network]] = {"mfpinet": MFPINet, "msnet": MSNet, "unet": UNet}
 
 
 def build_network(name: str, bands: int, classes: int, settings: Mapping[str, Any]) -> Network:
     """Build an untrained network; `settings` are its class's keyword arguments."""
-    if name not in ARCHITECTURES:
-        raise ValueError(f"unknown network {name!r}; expected one of {', '.join(ARCHITECTURES)}")
-    network = ARCHITECTURES[name](bands, classes, **settings)
+    if name not in NETWORKS:
+        raise ValueError(f"unknown network {name!r}; expected one of {', '.join(NETWORKS)}")
+    network = NETWORKS[name](bands, classes, **settings)
     network.inherited = frozenset(n for n, p in network.named_parameters() if not p.requires_grad)
     return network

@@ -70,14 +70,16 @@ class ConvNorm(Foldable):
 
     @torch.no_grad()
     def start_gently(self) -> None:
-        """Begin with the kernel's weight at its centre, and most values past the activation's knee."""
+        """Begin with the kernel's weight at its centre, and most values past the activation's
+        knee.
+        """
         weight = self.conv.weight
         rows, cols = weight.shape[2:]
         weight[:, :, rows // 2, cols // 2] *= rows * cols
         weight /= math.sqrt(rows * cols)
         if not isinstance(self.activation, nn.Identity):
             bias = self.norm.get_parameter("bias")
-            bias += 0.7 * (bias == 0)
+            bias.masked_fill_(bias == 0, 0.7)
 
     def fold(self) -> None:
         if isinstance(self.norm, nn.BatchNorm2d):

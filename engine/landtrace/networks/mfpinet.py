@@ -190,7 +190,8 @@ class MFPINet(Network):
         return swin
 
     def logits(self, pixels: Tensor) -> Tensor:
-        x, *features = [*reversed(self.encoder(pixels)), pixels]
+        encoded: list[Tensor] = self.encoder(pixels)
+        x, *features = [*reversed(encoded), pixels]
         for block, up, skip, fusion, feature in zip(
             self.blocks, self.ups, self.skips, self.fusions, features, strict=False
         ):

@@ -85,7 +85,7 @@ def unpool_onto(level: Tensor, x: Tensor, indices: Tensor) -> Tensor:
 
     scatter = Tensor.scatter_add if torch.is_grad_enabled() else Tensor.scatter_add_
     summed = scatter(cells(level), 1, cells(indices), cells(x))
-    return summed.unflatten(1, level.shape[-2:]).permute(0, 3, 1, 2)  # type: ignore[no-untyped-call,no-any-return]
+    return summed.reshape(len(level), *level.shape[2:], -1).permute(0, 3, 1, 2)
 
 
 class LIU(nn.Module):
@@ -113,13 +113,14 @@ class LIU(nn.Module):
         levels = []
         for stage in self.down:
             level = stage(x)
-            x, indices = functional.max_pool2d(level, 2, return_indices=True)
+            x, indices = functional.max_pool2d_with_indices(level, (2, 2))
             levels.append((level, indices))
         x = self.fuse(torch.cat([x, *(functional.avg_pool2d(g, 8) for g in guides)], dim=1))
         for stage in self.up:
             level, indices = levels.pop()
             x = stage(unpool_onto(level, x, indices))
-        return x
+        out: Tensor = x
+        return out
 
 
 class MSNet(Network):

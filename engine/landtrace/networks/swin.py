@@ -1,5 +1,7 @@
 """timm's Swin Transformer as MFPI-Net's encoder (section 3.1)."""
 
+from typing import Any
+
 from torch import Tensor, nn
 
 from landtrace.networks.layers import LowRankLinear
@@ -24,7 +26,8 @@ class SwinEncoder(nn.Module):
         super().__init__()
         if variant not in VARIANTS:
             raise ValueError(f"unknown encoder {variant!r}; expected one of {', '.join(VARIANTS)}")
-        self.swin = timm.create_model(
+        create: Any = timm.create_model  # its result has attributes that nn.Module does not declare
+        self.swin = create(
             VARIANTS[variant],
             in_chans=bands,
             num_classes=0,

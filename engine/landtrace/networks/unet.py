@@ -1,5 +1,7 @@
 """A U-Net on one of timm's ResNets: the baseline that most other tools train."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -23,11 +25,13 @@ class UNet(Network):
         if encoder not in RESNETS:
             raise ValueError(f"unknown encoder {encoder!r}; expected one of {', '.join(RESNETS)}")
         self.resnet = timm.create_model(encoder, in_chans=bands, features_only=True)
+        stages: Any = self.resnet.feature_info
         for name, parameter in self.resnet.named_parameters():
             parameter.requires_grad_(
                 not (frozen_encoder and parameter.ndim > 1 and "layer" in name)
             )
-        deepest, *skips = [*reversed(self.resnet.feature_info.channels()), 0]
+        channels: list[int] = stages.channels()
+        deepest, *skips = [*reversed(channels), 0]
         self.ups = nn.ModuleList(
             nn.Sequential(ConvNorm(inputs + skip, width, 3), ConvNorm(width, width, 3))
             for inputs, skip, width in zip(

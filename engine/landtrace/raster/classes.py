@@ -108,4 +108,5 @@ def _by_nearest_colour(
     distances = np.abs(found[:, None] - known).sum(2)
     nearest = np.array([*codes.values()], np.uint8)[distances.argmin(1)]
     nearest[distances.min(1) > COLOUR_TOLERANCE] = other
-    return nearest[which].repeat(np.diff(starts, append=flat.size)).reshape(values.shape)
+    coded: NDArray[np.uint8] = nearest[which].repeat(np.diff(starts, append=flat.size))
+    return coded.reshape(values.shape)

@@ -53,7 +53,7 @@ class Collar:
         if not self.near[rows[0] : rows[-1] + 1, cols[0] : cols[-1] + 1].any():
             return None
         near = self.near[rows][:, cols]
-        covered = near & _matches(pixels, self.value, self.tolerance)
+        covered: Mask = near & _matches(pixels, self.value, self.tolerance)
         if self.tolerance:
             from scipy import ndimage
 

@@ -89,11 +89,11 @@ class Grid:
 
     def to_map(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
         """Pixel coordinates (N, 2), as column and row, to the CRS's."""
-        return np.stack(self.transform * (points[:, 0], points[:, 1]), axis=1)
+        return _transformed(points, self.transform)
 
     def to_pixels(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
         """The inverse of `to_map`."""
-        return np.stack(~self.transform * (points[:, 0], points[:, 1]), axis=1)
+        return _transformed(points, ~self.transform)
 
     def ground_steps(self, points: ArrayLike) -> NDArray[np.float64]:
         """Metres [east, north] per [column, row] at each pixel position: (N, 2, 2).
@@ -138,3 +138,9 @@ class Grid:
         # The CRS's own datum needs no shift grid; a fresh geographic CRS turns grads into degrees.
         degrees = pyproj.crs.GeographicCRS(datum=(crs.geodetic_crs or crs).datum)
         return pyproj.Transformer.from_crs(crs, degrees, always_xy=True), ellipsoid
+
+
+def _transformed(points: NDArray[np.float64], t: Affine) -> NDArray[np.float64]:
+    # Not a matrix product, whose rounding would depend on a point's place in the array.
+    x, y = points[:, 0], points[:, 1]
+    return np.stack([x * t.a + y * t.b + t.c, x * t.d + y * t.e + t.f], axis=1)

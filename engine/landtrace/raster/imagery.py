@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from rasterio.enums import MaskFlags
 
 from landtrace.errors import InputError
+from landtrace.models.card import WHITE
 from landtrace.options import ReadOptions
 from landtrace.raster.bands import choose_bands
 from landtrace.raster.collar import HALO, Collar, Mask, find_collars
@@ -15,9 +16,6 @@ from landtrace.raster.grid import Box
 from landtrace.raster.sample import Sample
 from landtrace.raster.scaling import value_range
 from landtrace.raster.source import Source
-
-WHITE = 255
-"""Scaled pixels run from 0 to this, so that 8-bit imagery needs no conversion."""
 
 
 class Imagery:
@@ -32,7 +30,8 @@ class Imagery:
         self._whole = Box(0, 0, *dataset.shape)
         if len(set(dataset.dtypes)) > 1 or "complex" in dataset.dtypes[0]:
             raise InputError(
-                f"{source.name} has bands of type {', '.join(sorted(set(dataset.dtypes)))}; expected"
+                f"{source.name} has bands of type"
+                f" {', '.join(sorted(set(dataset.dtypes)))}; expected"
                 " real numbers of one type. Convert it with gdal_translate -ot."
             )
         self.bands = choose_bands(source, self._sample, bands, options.bands)

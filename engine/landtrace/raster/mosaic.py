@@ -179,7 +179,9 @@ class Mosaic:
     def _parts(
         self, box: Box
     ) -> Iterator[tuple[Imagery, Box, tuple[Any, ...], tuple[slice, slice]]]:
-        """For each sheet in `box`: what to read, which pixels of that to take, and where they go."""
+        """For each sheet in `box`: what to read, which pixels of that to take, and where they
+        go.
+        """
         touching = (self._boxes[:, :2] < box[2:]).all(1) & (self._boxes[:, 2:] > box[:2]).all(1)
         for number in np.flatnonzero(touching).tolist():
             sheet = self._sheets[number]

@@ -12,11 +12,11 @@ import torch
 from numpy.typing import NDArray
 
 from landtrace.errors import InputError
-from landtrace.models.card import Card
+from landtrace.models.card import WHITE, Card
 from landtrace.options import ReadOptions
 from landtrace.raster.collar import Mask
 from landtrace.raster.grid import Box, Grid
-from landtrace.raster.imagery import WHITE, Imagery, common_range
+from landtrace.raster.imagery import Imagery, common_range
 from landtrace.raster.mosaic import Mosaic, footprint, lay_out
 from landtrace.raster.resample import Resampler
 from landtrace.raster.source import Source

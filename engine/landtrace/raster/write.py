@@ -114,8 +114,8 @@ class RasterFile:
         if not grid.transform.is_identity:
             add(root, "GeoTransform", ",".join(map(repr, map(float, grid.transform.to_gdal()))))
         metadata = add(root, "Metadata")
-        for key, value in tags.items():
-            add(metadata, "MDI", value, key=key)
+        for key, text in tags.items():
+            add(metadata, "MDI", text, key=key)
         kind = "Float32" if self.probabilities else "Byte"
         names = [entry.name for entry in classes] if self.probabilities else ["class"]
         for number, name in enumerate(names, 1):

@@ -126,7 +126,7 @@ class Draughtsman:
         _, points, (rings, polygons) = shapely.to_ragged_array(traced)
         steps = np.where(np.isnan(steps), np.eye(2), steps)
         # Ground metres, turned so that the first axis is the grid's.
-        frames = np.linalg.cholesky(steps.mT @ steps).mT
+        frames: Any = np.linalg.cholesky(steps.mT @ steps).mT
         frames /= self._coarseness * np.hypot(steps[:, 0], steps[:, 1]).max(1)[:, None, None]
         frames = np.ascontiguousarray(frames.repeat(np.diff(polygons), axis=0))
         points, rings, fitted = fit_rings(points, rings.astype(np.int64), frames)
@@ -163,13 +163,14 @@ class Draughtsman:
     def _trim(self, walls: Geometries, ready: Flags, held: _Claims) -> None:
         """Cut the `ready` walls back from their neighbours, or give them up."""
         claims = np.concatenate([held.geometries, held.walls])
-        own, claim = shapely.STRtree(claims).query(np.where(ready, walls, None))
+        own, claim = shapely.STRtree(claims).query(walls[ready])
+        own = np.flatnonzero(ready)[own]
         foreign = own != claim % len(held)
         own, claim = own[foreign], claim[foreign]
         shapely.prepare(claims[claim])
         clash = shapely.intersects(claims[claim], walls[own])
         own, claim = own[clash], claim[clash]
-        for index in np.unique(own):
+        for index in np.unique(own).tolist():
             surroundings = shapely.buffer(shapely.envelope(walls[index]), 1, join_style="mitre")
             obstacles = shapely.union_all(
                 shapely.intersection(claims[claim[own == index]], surroundings)

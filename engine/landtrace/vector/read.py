@@ -13,6 +13,7 @@ import pyproj
 import shapely
 from numpy.typing import NDArray
 from pyogrio.errors import DataLayerError, DataSourceError
+from pyogrio.util import vsi_path
 
 from landtrace.errors import InputError
 
@@ -80,10 +81,23 @@ def split_layer(location: str | Path) -> tuple[str, str | None]:
     return (match[1], match[2]) if match and not Path(text).exists() else (text, None)
 
 
+def check_path(path: str | Path) -> None:
+    """Refuse a path that pyogrio would take for an archive's, and so read or write elsewhere."""
+    whole = str(Path(path).absolute())
+    if re.search("[!;]", whole) and ".zip" not in whole and vsi_path(whole) != whole:
+        raise InputError(
+            f"A vector file's path cannot have ! or ; in it, as {whole} has. Rename it."
+        )
+
+
 def polygon_layers(location: str | Path) -> list[str]:
     """The names of a file's layers that may hold polygons; none if it is not a vector file."""
+    path = split_layer(location)[0]
+    if Path(path).suffix.lower() in (".tif", ".tiff", ".png", ".jpg", ".jp2"):
+        return []
+    check_path(path)
     try:
-        layers = pyogrio.list_layers(split_layer(location)[0])
+        layers = pyogrio.list_layers(path)
     except DataSourceError:
         return []
     return [n for n, kind in layers if kind and not re.search("Point|LineString", kind)]
@@ -101,7 +115,8 @@ def choose_layer(location: str | Path, prefer: Sequence[str] = ()) -> tuple[str,
     )
     if not fitting:
         raise InputError(
-            f"{path} has the polygon layers {', '.join(layers)}. Name one, as in {path}:{layers[0]}."
+            f"{path} has the polygon layers {', '.join(layers)}. Name one, as in"
+            f" {path}:{layers[0]}."
         )
     return path, named if named in fitting else fitting[0]
 

@@ -14,7 +14,7 @@ from rasterio.crs import CRS
 from landtrace.errors import InputError, LandtraceError
 from landtrace.outputs import Staging, move_into_place
 from landtrace.vector import geopackage
-from landtrace.vector.read import COVERAGE_KEY, coverage_sidecar
+from landtrace.vector.read import COVERAGE_KEY, check_path, coverage_sidecar
 from landtrace.vector.trace import Geometries
 
 DRIVERS = {
@@ -58,6 +58,7 @@ class VectorFile:
                 f"Polygons cannot be written to {path.name}. End the name in one of"
                 f" {', '.join(DRIVERS)}."
             )
+        check_path(path)
         self._driver, self._crs, self._names = DRIVERS[path.suffix.lower()], crs, layers
         if self._driver == "GeoJSON" and crs is None:
             raise InputError(f"{path.name} must be in WGS 84, and the input has no CRS. Use .gpkg.")

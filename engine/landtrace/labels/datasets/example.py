@@ -40,7 +40,7 @@ class DataSet:
 
     def reading(self, options: Reading) -> Reading:
         """The user's options, with what this data set's files leave unsaid."""
-        bands = options.bands or (self.bands and tuple(range(1, len(self.bands) + 1)))
+        bands = options.bands or tuple(range(1, len(self.bands or ()) + 1)) or None
         return replace(options, bands=bands, pixel_size=options.pixel_size or self.pixel_size)
 
 

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from landtrace.models.card import Card
-from landtrace.raster.imagery import WHITE
+from landtrace.models.card import WHITE, Card
 
 
 class Standardiser(nn.Module):

@@ -1,0 +1,102 @@
+"""From file to raster and polygons, beside the peers, on the same weights and scene."""
+
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import rasterio
+import torch
+from torch import nn
+
+import landtrace
+from benchmarks import peers, scenes
+from benchmarks.measure import LANDTRACE, Bench, best_of, report, run
+from landtrace.inference.device import choose_devices
+from landtrace.inference.runtime import TorchPredictor
+from landtrace.models.export import Standalone
+from landtrace.models.file import load_model
+from landtrace.networks import build_network
+from landtrace.options import DeviceOptions
+from landtrace_training.architectures import ARCHITECTURES
+from qgis_plugin.installer import uv
+from qgis_plugin.installer.install import python_in
+
+
+def end_to_end(bench: Bench) -> None:
+    """Whole commands with the MSNet starter; agreement is with Landtrace in float32."""
+    scene = scenes.photo(bench, scenes.square(bench.megapixels or 50))
+    maps = {name: bench.folder / f"{name}.tif" for name in ("fp32", "fast", "onnx", "geoai")}
+    exported = landtrace.export("msnet", bench.folder / "msnet.onnx").output
+    segment = (*LANDTRACE, "segment", scene, "--vectors", bench.folder / "polygons.gpkg", "-o")
+    commands = {
+        "fp32": (
+            "Landtrace, float32, with polygons",
+            (*segment, maps["fp32"], "--precision", "fp32"),
+        ),
+        "fast": ("Landtrace, default, with polygons", (*segment, maps["fast"])),
+        "onnx": (
+            "ONNX Runtime loop, no polygons",
+            (sys.executable, peers.__file__, "onnx", exported, scene, maps["onnx"]),
+        ),
+    }
+    if python := _environment_with(bench, "geoai-py"):
+        command = (python, peers.__file__, "geoai", _scripted(bench), scene, maps["geoai"], 64)
+        commands["geoai"] = ("geoai at the same overlap, with polygons", command)
+    for name, (label, arguments) in commands.items():
+        measured = run(*arguments)
+        with rasterio.open(maps[name]) as one, rasterio.open(maps["fp32"]) as other:
+            report(label, measured, f"agrees on {(one.read(1) == other.read(1)).mean():.3%}")
+
+
+@torch.inference_mode()
+def networks(bench: Bench) -> None:
+    """The network alone, in tile Mpx/s: a plain batched float32 pass, and the fast path."""
+    (device,) = choose_devices(DeviceOptions())
+    gpu = device.where.type == "cuda"
+    for name in ("msnet", "mfpinet", "msnet-full", *["mfpinet-b"] * gpu):
+        arch = ARCHITECTURES[name]
+        network = build_network(arch.network, 3, 3, arch.settings).eval().to(device.where)
+        tiles = torch.randn(8 if gpu else 2, 3, arch.tile_size, arch.tile_size, device=device.where)
+        plain = _megapixels_a_second(network, tiles)
+        tiles = tiles[: 8 if gpu else 1].contiguous(memory_format=torch.channels_last)
+        fast = _megapixels_a_second(TorchPredictor(network.cpu(), device), tiles)
+        report(
+            f"{name} on {device}",
+            f"plain {plain:.2f}",
+            f"fast {fast:.2f}",
+            f"{fast / plain:.1f} times",
+        )
+
+
+def _megapixels_a_second(network: nn.Module | TorchPredictor, tiles: torch.Tensor) -> float:
+    return tiles[:, 0].numel() / 1e6 / best_of(5, lambda: network(tiles).sum().item())
+
+
+def _scripted(bench: Bench) -> Path:
+    """The starter as geoai wants it: logits for pixels divided by 255."""
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        network = Standalone(load_model("msnet"), softmax=False)
+        traced = torch.jit.trace(
+            network, torch.rand(4, 3, peers.TILE, peers.TILE), check_trace=False
+        )
+        torch.jit.save(traced, bench.folder / "msnet.pt")
+    return bench.folder / "msnet.pt"
+
+
+def _environment_with(bench: Bench, package: str) -> Path | None:
+    """A Python 3.12 with a peer in it, or None with the reason reported."""
+    folder = bench.folder / package
+    python, program = python_in(folder), uv.get_uv(Path(sys.prefix), {}, None)
+    steps = (
+        [program, "venv", "--system-certs", "--allow-existing", "--python", ">=3.12,<3.14", folder],
+        [program, "pip", "install", "--system-certs", "--python", python, package],
+    )
+    for step in steps if not (folder / "ready").exists() else ():
+        done = subprocess.run([*map(str, step)], capture_output=True, text=True, check=False)
+        if done.returncode:
+            report(package, f"unmeasured: {done.stderr.strip().splitlines()[-1]}")
+            return None
+    (folder / "ready").touch()
+    return python

@@ -1,0 +1,61 @@
+"""The peers' loops, each run as a process of its own: `python peers.py LOOP MODEL INPUT OUTPUT`.
+
+This file imports nothing of Landtrace's, as geoai runs in an environment of its own.
+"""
+
+import importlib
+import sys
+from typing import Any
+
+import numpy as np
+import rasterio
+
+TILE = 512
+
+
+def onnx_loop(model: str, source: str, target: str) -> None:
+    """ONNX Runtime at Deepness's settings: float32, batch 1, 15% overlap, argmax a tile."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    tile = session.get_inputs()[0].shape[-1]
+    margin = round(0.15 * tile / 2)
+    with rasterio.open(source) as scene:
+        profile = scene.profile | {"count": 1, "compress": "deflate", "photometric": "minisblack"}
+        pixels = np.pad(scene.read(), ((0, 0), (margin, tile), (margin, tile)))
+    height, width, stride = profile["height"], profile["width"], tile - 2 * margin
+    classes = np.zeros((height + tile, width + tile), np.uint8)
+    for top in range(0, height, stride):
+        for left in range(0, width, stride):
+            batch = pixels[None, :, top : top + tile, left : left + tile].astype(np.float32) / 255
+            scores = session.run(None, {"pixels": batch})[0][0, :, margin:-margin, margin:-margin]
+            classes[top : top + stride, left : left + stride] = scores.argmax(0)
+    with rasterio.open(target, "w", **profile) as output:
+        output.write(classes[:height, :width], 1)
+
+
+def geoai_loop(model: str, source: str, target: str, overlap: str) -> None:
+    """geoai-py's windowed inference and its polygons, on a TorchScript copy of the network."""
+    import torch
+
+    geoai: Any = importlib.import_module("geoai")
+    train: Any = importlib.import_module("geoai.train")
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    network = torch.jit.load(model, device)
+    train.semantic_inference_on_geotiff(
+        network,
+        source,
+        target,
+        window_size=TILE,
+        overlap=int(overlap),
+        batch_size=4,
+        num_classes=3,
+        device=device,
+        quiet=True,
+    )
+    geoai.raster_to_vector(target, f"{target}.gpkg", output_format="gpkg")
+
+
+if __name__ == "__main__":
+    loops: dict[str, Any] = {"onnx": onnx_loop, "geoai": geoai_loop}
+    loops[sys.argv[1]](*sys.argv[2:])

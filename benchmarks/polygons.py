@@ -1,0 +1,137 @@
+"""Outline quality and speed, vectorising, and comparing."""
+
+import importlib
+import json
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyogrio
+import shapely
+from affine import Affine
+from rasterio.crs import CRS
+
+import landtrace
+from benchmarks import scenes
+from benchmarks.footprints import PIXEL_SIZE, burnt_footprints, corners, matched_ious
+from benchmarks.measure import LANDTRACE, Bench, best_of, report, run
+from landtrace.options import ShapeOptions
+from landtrace.raster.grid import Grid
+from landtrace.vector.draw import Draughtsman, Features
+from landtrace.vector.join import Joiner
+from landtrace.vector.trace import trace_block
+
+UTM = "EPSG:32633"
+POLYGONIZE = """
+import sys, time
+from osgeo_utils.gdal_polygonize import gdal_polygonize
+started = time.perf_counter()
+gdal_polygonize(sys.argv[1], 1, sys.argv[2], "GPKG", "polygons", "DN", quiet=True, overwrite=True)
+print(time.perf_counter() - started)
+"""
+
+
+def outlines(bench: Bench) -> None:
+    """True footprints, burnt at 0.5 m and drawn again. "Apart" leaves out those that merged."""
+    for town in ("pardubice", "chateaugiron", "tokyo", "banepa"):
+        truth, mask = burnt_footprints(bench.real(f"footprints/{town}.gpkg"))
+        place = Affine(PIXEL_SIZE, 0, 500_000, 0, -PIXEL_SIZE, 5_540_000)
+        grid = Grid(*mask.shape, place, CRS.from_string(UTM))
+        joiner = Joiner([grid.box])
+        regions = joiner.add(
+            grid.box, trace_block(mask, np.arange(256, dtype=np.uint8), grid.box, None)
+        )
+
+        def fit(grid: Grid = grid, regions: Any = regions, joiner: Joiner = joiner) -> Any:
+            draughtsman = Draughtsman(grid, ShapeOptions(min_area=0), [1], None)
+            return Features.joined(draughtsman.add(regions, joiner, last=True)).geometries
+
+        drawn = {"raw trace": (regions.geometries, 0.0), "Landtrace": (fit(), best_of(3, fit))}
+        if town == "chateaugiron":
+            drawn |= _regularised_by_peer(regions.geometries)
+        apart = matched_ious(truth, regions.geometries) > 0.6
+        report(
+            f"{town}: {len(truth):,} footprints, {apart.sum():,} apart",
+            f"median corners {np.median(corners(truth)):g}",
+        )
+        for label, (shapes, seconds) in drawn.items():
+            ious = matched_ious(truth, shapes)
+            speed = f"{len(regions.codes) / seconds:,.0f} a second" if seconds else ""
+            report(
+                f"  {label}",
+                f"IoU {ious.mean():.3f}, apart {ious[apart].mean():.3f}",
+                f"median corners {np.median(corners(shapes)):g}",
+                speed,
+            )
+
+
+def _regularised_by_peer(traced: Any) -> dict[str, tuple[Any, float]]:
+    try:
+        peer, geopandas = map(importlib.import_module, ("buildingregulariser", "geopandas"))
+    except ImportError:
+        report("buildingregulariser", "unmeasured: it is not installed")
+        return {}
+    frame = geopandas.GeoDataFrame(
+        geometry=shapely.transform(traced, lambda xy: xy * PIXEL_SIZE), crs=UTM
+    )
+    results = []
+    seconds = best_of(1, lambda: results.append(peer.regularize_geodataframe(frame, num_cores=1)))
+    shapes = shapely.transform(results[0].geometry.to_numpy(), lambda xy: xy / PIXEL_SIZE)
+    return {"buildingregulariser": (shapely.make_valid(shapes), seconds)}
+
+
+def vectorising(bench: Bench) -> None:
+    """A town's class raster to a GeoPackage: whole commands, and the work in a warm process."""
+    for megapixels in [bench.megapixels] if bench.megapixels else (85, 1000):
+        raster, output = scenes.classes(bench, scenes.square(megapixels)), bench.folder / "out.gpkg"
+
+        def vectorise(shape: str, raster: Any = raster, output: Any = output) -> None:
+            output.unlink(missing_ok=True)
+            landtrace.vectorise(
+                raster, output, classes="1=building,2=water", shape=shape, min_area=0
+            )
+
+        for shape in ("pixel", "auto"):
+            warm = best_of(2, partial(vectorise, shape))
+            output.unlink()
+            options = ("--classes", "1=building,2=water", "--shape", shape, "--min-area", 0)
+            whole = run(*LANDTRACE, "vectorise", raster, "-o", output, *options)
+            report(f"{megapixels:g} Mpx, --shape {shape}", f"command {whole}", f"warm {warm:.2f} s")
+        if bench.qgis and (python := bench.qgis.with_name("python")).exists():
+            output.unlink()
+            whole = run(
+                python,
+                "-c",
+                POLYGONIZE,
+                raster,
+                output,
+                env={"PROJ_DATA": str(python.parents[1] / "share/proj")},
+            )
+            report(
+                f"{megapixels:g} Mpx, gdal_polygonize",
+                f"command {whole}",
+                f"warm {float(whole.output.split()[-1]):.2f} s",
+            )
+
+
+def comparing(bench: Bench) -> None:
+    """100,000 real footprints a side, with lean, gaps and extensions."""
+    truth = shapely.from_wkb(
+        pyogrio.raw.read(bench.real("footprints/pardubice.gpkg"), "building")[2]
+    )
+    register = np.concatenate(
+        [shapely.transform(truth, partial(np.add, (5000 * n, 0))) for n in range(10)]
+    )[:100_000]
+    random = np.random.default_rng(0)
+    found = shapely.transform(register, partial(np.add, (1.0, -0.8)))
+    grown = random.random(len(found)) < 0.1
+    found[grown] = shapely.buffer(found[grown], 3, join_style="mitre")
+    for name, shapes in (("found", found), ("register", register)):
+        (bench.folder / f"{name}.gpkg").unlink(missing_ok=True)
+        wkb = shapely.to_wkb(shapes[random.random(len(shapes)) < 0.98])
+        pyogrio.raw.write(
+            bench.folder / f"{name}.gpkg", wkb, [], [], geometry_type="Unknown", crs=UTM
+        )
+    sides = [bench.folder / f"{name}.gpkg" for name in ("found", "register")]
+    measured = run(*LANDTRACE, "compare", *sides, "-o", bench.folder / "changes.gpkg", "--json")
+    report("compare", measured, json.loads(measured.output.splitlines()[-1])["counts"])

@@ -1,0 +1,258 @@
+"""One process's part in a training job."""
+
+import logging
+import math
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from landtrace.errors import Cancelled
+from landtrace.inference.device import Device, choose_devices
+from landtrace.legend import BACKGROUND
+from landtrace.models.card import Card, read_card
+from landtrace.models.file import Model, load_model, save_model
+from landtrace.options import TrainOptions
+from landtrace.outputs import Staging
+from landtrace.progress import Progress
+from landtrace.raster.source import gdal_settings
+from landtrace.resume import fingerprint, work_folder
+from landtrace.vector.area import AreaOfInterest, area_files, area_stamp
+from landtrace_training.checkpoint import History
+from landtrace_training.data import Data, load_data
+from landtrace_training.loop import Budget, Run
+from landtrace_training.prepare import band_statistics
+from landtrace_training.recipe import Recipe
+from landtrace_training.report import write_log, write_training_report
+from landtrace_training.sampling import Sampler
+from landtrace_training.sheets import Sheet
+from landtrace_training.sources import LabelledImage
+from landtrace_training.start import extended, new_model
+from landtrace_training.step import Learner
+from landtrace_training.team import Team
+from landtrace_training.validation import Validator
+
+log = logging.getLogger("landtrace.training")
+
+SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class Training:
+    """What `train` wrote. `scores` are the kept model's, on the validation ground."""
+
+    model: Path
+    report: Path
+    log: Path
+    steps: int
+    seconds: float
+    scores: dict[str, Any]
+
+    def summary(self) -> str:
+        classes = self.scores.get("classes", {}).items()
+        ious = ", ".join(
+            f"{name} {row['iou']:.3f}" for name, row in classes if row["iou"] is not None
+        )
+        return f"{self.model}: {self.steps:,} steps; validation IoU: {ious}\nReport: {self.report}"
+
+
+@dataclass(frozen=True)
+class Job:
+    """What every process of a team is to do."""
+
+    images: list[LabelledImage]
+    val_images: list[LabelledImage]
+    aoi: AreaOfInterest
+    origin: Path | None
+    recipe: Recipe
+    options: TrainOptions
+    output: Path
+    facts: dict[str, Any]
+
+    @property
+    def outputs(self) -> tuple[Path, Path, Path]:
+        """The model, its report and its log."""
+        return (
+            self.output,
+            self.output.with_suffix(".report.html"),
+            self.output.with_suffix(".log.csv"),
+        )
+
+    @property
+    def inputs(self) -> list[str]:
+        images = [*self.images, *self.val_images]
+        files = [str(file) for image in images for file in (image.location, *image.labels.files)]
+        return [*files, *area_files(self.aoi), *([str(self.origin)] if self.origin else [])]
+
+    def fingerprint(self, processes: int) -> str:
+        classes = [sorted(image.labels.origins.items()) for image in self.images]
+        placeless = replace(self.options, device="auto")
+        return fingerprint(
+            self.inputs, self.recipe, placeless, area_stamp(self.aoi), classes, processes
+        )
+
+
+def work(job: Job, progress: Progress, team: Team) -> Training:
+    """Read the data and train. Only the team's leader validates and writes."""
+    started, device = time.monotonic(), _device(job.options, team)
+    with gdal_settings(), team.assembled(device.where), ExitStack() as stack:
+        folder = Path()
+        if team.leads:
+            folder = stack.enter_context(work_folder(job.output, job.fingerprint(team.size)))
+        folder, staging = team.follow(folder), stack.enter_context(Staging(job.inputs))
+        drafts = [staging.draft(path) for path in job.outputs if team.leads]
+        original = read_card(job.origin) if job.origin else None
+        scratch = staging.scratch(job.output)
+        data = load_data(
+            job.images,
+            job.val_images,
+            job.aoi,
+            original,
+            job.recipe,
+            job.options.seed,
+            scratch,
+            progress,
+        )
+        trainee = _Trainee(job, data, device, team, folder)
+        trainee.fit(progress)
+        scores = trainee.write(*drafts, progress=progress) if team.leads else {}
+    return Training(
+        *job.outputs, trainee.run.history.step, round(time.monotonic() - started, 3), scores
+    )
+
+
+class _Trainee:
+    """A model in training, with its run and the best of it so far."""
+
+    def __init__(self, job: Job, data: Data, device: Device, team: Team, folder: Path) -> None:
+        self._job, self._data, self._device = job, data, device
+        self._model, self._best = _starting_model(job, data), folder / "best.safetensors"
+        self._validator = self._validator_of(data.split.val, job.recipe.validation.megapixels)
+        background = data.classes.codes.get(BACKGROUND)
+        vague = [] if background is None else [background, *data.classes.unlabelled]
+        self.run = Run(
+            Learner(
+                self._model,
+                job.recipe,
+                device,
+                vague=vague,
+                freeze=job.options.freeze_encoder,
+                shared=team.size > 1,
+            ),
+            Sampler([*data.split.train, *data.extra], job.recipe.sampling),
+            job.recipe,
+            _budget(job, data, team),
+            job.options.seed,
+            team,
+            folder,
+            partial(self._validator.scores, self._model, device),
+            partial(self._save, self._model, self._best),
+            History(),
+        )
+
+    def fit(self, progress: Progress) -> None:
+        run, team = self.run, self.run.team
+        run.resume()
+        log.info("Training on %s%s.", self._device, f" in {team.size} processes" * (team.size > 1))
+        try:
+            if self._job.origin and team.leads and not run.history.step:
+                run.history.before = run.validate(partial(progress, "Training", 0.0))
+            run.fit(progress)
+        except Cancelled:
+            if run.history.step:
+                run.save()
+                self._hand_over()
+            raise
+
+    def write(self, model: Path, report: Path, csv: Path, *, progress: Progress) -> dict[str, Any]:
+        """Write the best model with its report and log, and return its scores."""
+        history, best = self.run.history, load_model(self._best)
+        scores = dict(history.best or {})
+        if self._data.split.test:
+            tester = self._validator_of(self._data.split.test, math.inf)
+            scores["test"] = tester.scores(best, self._device, partial(progress, "Testing", 0.0))
+        card = self._save(best, model, scores)
+        mixed = sorted(self._validator.tiles, key=lambda tile: -np.log1p(tile.totals).sum())
+        samples = self._validator.predictions(best, self._device, mixed[:SAMPLES])
+        write_training_report(report, self._job.output.name, card, history, samples)
+        write_log(csv, history)
+        if history.before and (history.before["miou"] or 0) > (scores["miou"] or 0):
+            log.warning("The model scored better before. Train for longer, or check the labels.")
+        return card.scores
+
+    def _validator_of(self, sheets: Sequence[Sheet], megapixels: float) -> Validator:
+        unscored = {name for i in self._job.images if i.dataset for name in i.dataset.unscored}
+        return Validator(
+            sheets, self._model.card.tile_size, megapixels, self._data.classes, unscored
+        )
+
+    def _save(self, model: Model, path: Path, scores: dict[str, Any]) -> Card:
+        history = self.run.history
+        card = replace(
+            model.card,
+            scores=scores and scores | {"method": self._data.split.method},
+            training=self._job.facts
+            | {"steps": history.step, "minutes": round(history.seconds / 60, 1)},
+        )
+        save_model(Model(card, model.network), path.with_suffix(".part"))
+        path.with_suffix(".part").replace(path)
+        return card
+
+    def _hand_over(self) -> None:
+        """Leave the best model of a cancelled run, without replacing an earlier model."""
+        path = self._job.output
+        if path.exists():
+            path = path.with_suffix(".unfinished.safetensors")
+        with Staging() as staging:
+            if self._best.exists():
+                shutil.copyfile(self._best, staging.draft(path))
+            else:
+                self._save(self._model, staging.draft(path), {})
+        log.warning("Stopped. The best model so far is in %s; run again to go on training.", path)
+
+
+def _device(options: TrainOptions, team: Team) -> Device:
+    """One device a process. GPUs that have bfloat16 train in it, which cannot overflow."""
+    spread = team.size > 1 and options.device in ("auto", "cuda")
+    devices = choose_devices(replace(options, device="all") if spread else options)
+    device = devices[team.seat % len(devices)]
+    if device.where.type == "cuda":
+        torch.cuda.set_device(device.where)
+        if device.dtype == torch.float16 and torch.cuda.get_device_capability(device.where) >= (
+            8,
+            0,
+        ):
+            return replace(device, dtype=torch.bfloat16)
+    return device
+
+
+def _starting_model(job: Job, data: Data) -> Model:
+    torch.manual_seed(job.options.seed)
+    if job.origin:
+        model = extended(load_model(job.origin), data.classes.classes)
+    else:
+        mean, std = band_statistics(data.split.train)
+        found = {
+            "classes": data.classes.classes,
+            "bands": data.bands,
+            "pixel_size": data.pixel_size,
+        }
+        model = new_model(job.recipe.model, job.options.freeze_encoder, mean=mean, std=std, **found)
+    credits = [credit for image in job.images if image.dataset for credit in image.dataset.credits]
+    credits = [*dict.fromkeys([*model.card.credits, *job.recipe.model.credits, *credits])]
+    return Model(replace(model.card, credits=tuple(credits)), model.network)
+
+
+def _budget(job: Job, data: Data, team: Team) -> Budget:
+    table, sampling, minutes = job.recipe.optimiser, job.recipe.sampling, job.options.minutes
+    pixels = sum(math.prod(sheet.box.shape) for sheet in data.split.train)
+    epoch = pixels / (sampling.crop_size**2 * sampling.batch_size * team.size)
+    steps = math.ceil(table.epochs * epoch) or table.steps
+    return Budget(job.options.steps or (None if minutes else steps), minutes and minutes * 60)
