@@ -58,7 +58,7 @@ def environment(*extras: str) -> Path:
     if not installed >= {state, *extras}:
         if (VENV / "pyvenv.cfg").exists():
             (VENV / MARKER).touch()
-        wanted = sorted({*extras, *installed} & {*EVERY_EXTRA, "bench"})
+        wanted = sorted({*extras, *installed} & {*EVERY_EXTRA})
         installer = Installer(
             VENV, clean_environment(), Console(), os.environ.get("LANDTRACE_TORCH", "auto")
         )
@@ -177,7 +177,7 @@ def plugin(arguments: Sequence[str]) -> None:
 
 
 def bench(arguments: Sequence[str]) -> None:
-    python = environment("onnx", "bench")
+    python = environment("onnx")
     os.environ.setdefault(
         "LANDTRACE_QGIS", str(installed_qgis() or CACHE / "qgis-3.44/bin/qgis_process")
     )

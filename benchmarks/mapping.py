@@ -1,6 +1,5 @@
 """From file to raster and polygons, beside the peers, on the same weights and scene."""
 
-import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -11,6 +10,7 @@ from torch import nn
 
 import landtrace
 from benchmarks import peers, scenes
+from benchmarks.environments import environment_with
 from benchmarks.measure import LANDTRACE, Bench, best_of, report, run
 from landtrace.inference.device import choose_devices
 from landtrace.inference.runtime import TorchPredictor
@@ -19,8 +19,6 @@ from landtrace.models.file import load_model
 from landtrace.networks import build_network
 from landtrace.options import DeviceOptions
 from landtrace_training.architectures import ARCHITECTURES
-from qgis_plugin.installer import uv
-from qgis_plugin.installer.install import python_in
 
 
 def end_to_end(bench: Bench) -> None:
@@ -40,7 +38,7 @@ def end_to_end(bench: Bench) -> None:
             (sys.executable, peers.__file__, "onnx", exported, scene, maps["onnx"]),
         ),
     }
-    if python := _environment_with(bench, "geoai-py"):
+    if python := environment_with(bench, "geoai-py"):
         command = (python, peers.__file__, "geoai", _scripted(bench), scene, maps["geoai"], 64)
         commands["geoai"] = ("geoai at the same overlap, with polygons", command)
     for name, (label, arguments) in commands.items():
@@ -83,20 +81,3 @@ def _scripted(bench: Bench) -> Path:
         )
         torch.jit.save(traced, bench.folder / "msnet.pt")
     return bench.folder / "msnet.pt"
-
-
-def _environment_with(bench: Bench, package: str) -> Path | None:
-    """A Python 3.12 with a peer in it, or None with the reason reported."""
-    folder = bench.folder / package
-    python, program = python_in(folder), uv.get_uv(Path(sys.prefix), {}, None)
-    steps = (
-        [program, "venv", "--system-certs", "--allow-existing", "--python", ">=3.12,<3.14", folder],
-        [program, "pip", "install", "--system-certs", "--python", python, package],
-    )
-    for step in steps if not (folder / "ready").exists() else ():
-        done = subprocess.run([*map(str, step)], capture_output=True, text=True, check=False)
-        if done.returncode:
-            report(package, f"unmeasured: {done.stderr.strip().splitlines()[-1]}")
-            return None
-    (folder / "ready").touch()
-    return python

@@ -1,14 +1,14 @@
-"""The peers' loops, each run as a process of its own: `python peers.py LOOP MODEL INPUT OUTPUT`.
+"""The peers' loops, each run as a process of its own: `python peers.py NAME ARGUMENT...`.
 
-This file imports nothing of Landtrace's, as geoai runs in an environment of its own.
+This file imports nothing of Landtrace's, as the peers run in environments of their own.
 """
 
 import importlib
 import sys
+import time
 from typing import Any
 
 import numpy as np
-import rasterio
 
 TILE = 512
 
@@ -16,6 +16,7 @@ TILE = 512
 def onnx_loop(model: str, source: str, target: str) -> None:
     """ONNX Runtime at Deepness's settings: float32, batch 1, 15% overlap, argmax a tile."""
     import onnxruntime
+    import rasterio
 
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     tile = session.get_inputs()[0].shape[-1]
@@ -56,6 +57,16 @@ def geoai_loop(model: str, source: str, target: str, overlap: str) -> None:
     geoai.raster_to_vector(target, f"{target}.gpkg", output_format="gpkg")
 
 
+def regulariser(path: str) -> None:
+    """buildingregulariser at its defaults on one core, in place. Prints its seconds."""
+    peer, geopandas = map(importlib.import_module, ("buildingregulariser", "geopandas"))
+    traced, started = geopandas.read_file(path), time.perf_counter()
+    regular = peer.regularize_geodataframe(traced, num_cores=1)
+    seconds = time.perf_counter() - started
+    regular.to_file(path)
+    print(seconds)
+
+
 if __name__ == "__main__":
-    loops: dict[str, Any] = {"onnx": onnx_loop, "geoai": geoai_loop}
+    loops: dict[str, Any] = {"onnx": onnx_loop, "geoai": geoai_loop, "regulariser": regulariser}
     loops[sys.argv[1]](*sys.argv[2:])

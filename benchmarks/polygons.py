@@ -1,6 +1,5 @@
 """Outline quality and speed, vectorising, and comparing."""
 
-import importlib
 import json
 from functools import partial
 from typing import Any
@@ -12,7 +11,8 @@ from affine import Affine
 from rasterio.crs import CRS
 
 import landtrace
-from benchmarks import scenes
+from benchmarks import peers, scenes
+from benchmarks.environments import environment_with
 from benchmarks.footprints import PIXEL_SIZE, burnt_footprints, corners, matched_ious
 from benchmarks.measure import LANDTRACE, Bench, best_of, report, run
 from landtrace.options import ShapeOptions
@@ -48,7 +48,7 @@ def outlines(bench: Bench) -> None:
 
         drawn = {"raw trace": (regions.geometries, 0.0), "Landtrace": (fit(), best_of(3, fit))}
         if town == "chateaugiron":
-            drawn |= _regularised_by_peer(regions.geometries)
+            drawn |= _regularised_by_peer(bench, regions.geometries)
         apart = matched_ious(truth, regions.geometries) > 0.6
         report(
             f"{town}: {len(truth):,} footprints, {apart.sum():,} apart",
@@ -65,19 +65,15 @@ def outlines(bench: Bench) -> None:
             )
 
 
-def _regularised_by_peer(traced: Any) -> dict[str, tuple[Any, float]]:
-    try:
-        peer, geopandas = map(importlib.import_module, ("buildingregulariser", "geopandas"))
-    except ImportError:
-        report("buildingregulariser", "unmeasured: it is not installed")
+def _regularised_by_peer(bench: Bench, traced: Any) -> dict[str, tuple[Any, float]]:
+    python, path = environment_with(bench, "buildingregulariser"), bench.folder / "traced.fgb"
+    if python is None:
         return {}
-    frame = geopandas.GeoDataFrame(
-        geometry=shapely.transform(traced, lambda xy: xy * PIXEL_SIZE), crs=UTM
-    )
-    results = []
-    seconds = best_of(1, lambda: results.append(peer.regularize_geodataframe(frame, num_cores=1)))
-    shapes = shapely.transform(results[0].geometry.to_numpy(), lambda xy: xy / PIXEL_SIZE)
-    return {"buildingregulariser": (shapely.make_valid(shapes), seconds)}
+    wkb = shapely.to_wkb(shapely.transform(traced, lambda xy: xy * PIXEL_SIZE))
+    pyogrio.raw.write(path, wkb, [], [], geometry_type="Polygon", crs=UTM)
+    seconds = float(run(python, peers.__file__, "regulariser", path).output.split()[-1])
+    shapes = shapely.make_valid(shapely.from_wkb(pyogrio.raw.read(path)[2]))
+    return {"buildingregulariser": (shapely.transform(shapes, lambda xy: xy / PIXEL_SIZE), seconds)}
 
 
 def vectorising(bench: Bench) -> None:

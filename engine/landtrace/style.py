@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from .legend import LandClass
 
-FILL_OPACITY = 90
+FILL_OPACITY = 50
 
 
 def polygon_style(classes: Sequence[LandClass], field: str) -> str:
@@ -30,7 +30,7 @@ def polygon_style(classes: Sequence[LandClass], field: str) -> str:
         for name, value in {
             "color": f"{rgb},{FILL_OPACITY}",
             "outline_color": f"{rgb},255",
-            "outline_width": "0.35",
+            "outline_width": "0.45",
         }.items():
             add(settings, "Option", name=name, value=value, type="QString")
     return ElementTree.tostring(root, encoding="unicode")

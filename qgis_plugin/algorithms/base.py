@@ -1,7 +1,7 @@
 """What the algorithms share: the engine's options as parameters, and running a job."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,7 +15,6 @@ from qgis.core import (
     QgsProcessingParameterDefinition,
     QgsProcessingParameterExtent,
     QgsProcessingParameterFeatureSource,
-    QgsProcessingUtils,
 )
 from qgis.PyQt.QtCore import QCoreApplication, QThread
 from qgis.PyQt.QtGui import QIcon
@@ -23,6 +22,7 @@ from qgis.PyQt.QtGui import QIcon
 from ..api import QgsProcessingException
 from ..client import EngineError, run_job
 from ..handover.rasters import RasterInput
+from ..handover.results import VectorDestination
 from ..handover.vectors import Area, VectorInput
 from ..settings import engine_environment, engine_python
 from ..shared import FOLDER, options, tr, version
@@ -132,19 +132,16 @@ class Algorithm(QgsProcessingAlgorithm):
         return found
 
     def vector_output(
-        self, parameters: Parameters, name: str, context: QgsProcessingContext, layer: str
-    ) -> tuple[str, dict[str, Any]] | None:
-        """Processing's name for a destination and the engine's, unless it is skipped."""
+        self,
+        parameters: Parameters,
+        name: str,
+        context: QgsProcessingContext,
+        layer: str,
+        classes: Sequence[str] = (),
+    ) -> VectorDestination | None:
+        """Where a layer of these classes, or of all, is to go, unless it is skipped."""
         destination = self.parameterAsOutputLayer(parameters, name, context)
-        if not destination:
-            return None
-        table = re.fullmatch(
-            r"ogr:dbname='(.+)' table=\"(.+)\".*|(.+)\|layername=(.+)", destination
-        )
-        path, layer = filter(None, table.groups()) if table else (destination, layer)
-        if destination.startswith("memory:"):
-            path = QgsProcessingUtils.generateTempFilename(f"{name}.gpkg", context)
-        return destination, {"path": str(Path(path).absolute()), "layer": layer, "classes": []}
+        return VectorDestination(destination, layer, classes, context) if destination else None
 
     def prepareAlgorithm(
         self, parameters: Any, context: QgsProcessingContext, feedback: Any

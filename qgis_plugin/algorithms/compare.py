@@ -13,7 +13,6 @@ from qgis.core import (
     QgsProcessingParameterVectorDestination,
 )
 
-from ..handover.results import show_polygons
 from ..shared import options, tr
 from .base import Algorithm, Parameters
 from .parameters import POLYGONS
@@ -102,11 +101,11 @@ class Compare(Algorithm):
             "register": register.location(context),
             "coverage_of": found.origin,
             "aoi": aoi,
-            "output": [target[1]],
+            "output": [target.argument],
         }
         result = self.run_engine("compare", arguments, feedback)
         counts = {status.upper(): result["counts"][status] for status in COUNTS}
         return {
-            "OUTPUT": show_polygons(context, target[0], result["layers"][0], "status"),
+            "OUTPUT": target.show(result["layers"][0], "status"),
             **counts,
         }

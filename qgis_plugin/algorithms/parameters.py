@@ -37,7 +37,11 @@ def parameter_for(
         return QgsProcessingParameterString(key, label, default, optional=default is None)
     types = Qgis.ProcessingNumberParameterType
     kind = types.Integer if option.kind == "integer" else types.Double
-    return QgsProcessingParameterNumber(key, label, kind, default, default is None, *option.limits)
+    number = QgsProcessingParameterNumber(
+        key, label, kind, default, default is None, *option.limits
+    )
+    number.setMetadata({"widget_wrapper": {"decimals": 3 if 0 < option.limits[0] < 0.01 else 2}})
+    return number
 
 
 def value_of(

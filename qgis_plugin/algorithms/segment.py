@@ -17,7 +17,7 @@ from qgis.core import (
 
 from ..api import QgsProcessingException
 from ..handover.rasters import RasterInput
-from ..handover.results import show_classes, show_polygons
+from ..handover.results import show_classes
 from ..shared import options, tr
 from .base import Algorithm, Parameters
 from .reading import with_rasters
@@ -111,9 +111,9 @@ class Segment(Algorithm):
             for n in ("OUTPUT", "PROBABILITIES")
         }
         vectors = {
-            name: (found[0], found[1] | {"classes": classes})
+            name: found
             for name, (layer, classes) in LAYERS.items()
-            if (found := self.vector_output(parameters, name, context, layer))
+            if (found := self.vector_output(parameters, name, context, layer, classes))
         }
         arguments = self._raster.options | self.option_values(parameters, context)
         arguments |= {
@@ -121,7 +121,7 @@ class Segment(Algorithm):
             "aoi": [area.as_argument() for area in self._areas],
             "output": Path(rasters["OUTPUT"]).absolute(),
             "probabilities": rasters["PROBABILITIES"] and Path(rasters["PROBABILITIES"]).absolute(),
-            "vectors": [output for _, output in vectors.values()],
+            "vectors": [destination.argument for destination in vectors.values()],
         }
 
         def fetch(raster: RasterInput) -> str:
@@ -137,10 +137,8 @@ class Segment(Algorithm):
         )
         show_classes(context, rasters["OUTPUT"], result["classes"])
         outputs = {name: path for name, path in rasters.items() if path}
-        for (name, (destination, _)), written in zip(
-            vectors.items(), result["layers"], strict=True
-        ):
-            outputs[name] = show_polygons(context, destination, written, "class")
+        for (name, destination), written in zip(vectors.items(), result["layers"], strict=True):
+            outputs[name] = destination.show(written, "class")
         return outputs
 
 

@@ -86,7 +86,12 @@ class Setup(Algorithm):
                 advanced=True,
             )
         self.add(
-            QgsProcessingParameterFile("PYTHON", tr("Use this Python instead"), optional=True),
+            QgsProcessingParameterFile(
+                "PYTHON",
+                tr("Use this Python instead"),
+                optional=True,
+                fileFilter="Python (python*)",
+            ),
             tr("A Python that already has Landtrace. Nothing is installed into it."),
             advanced=True,
         )

@@ -22,7 +22,7 @@ from qgis.core import (
     QgsVectorLayer,
 )
 
-from ..api import QgsProcessingException
+from ..api import QgsProcessingException, present
 from ..handover.rasters import RasterInput
 from ..handover.vectors import VectorInput
 from ..shared import options, tr
@@ -55,7 +55,7 @@ class Train(Algorithm):
             " background, so label all of it; a few hundred buildings are enough to start. A class"
             " that you give no labels for stays as the model knew it.\n\nA part of the ground is"
             " held out to score the model, and the report shows the result. Cancelling keeps the"
-            " best model so far.\n\nThen choose the model in either Map buildings and water."
+            " best model so far.\n\nThen choose the model as Your own model in Map buildings and water."
         )
 
     def initAlgorithm(self, config: Any = None) -> None:
@@ -140,6 +140,9 @@ class Train(Algorithm):
         ):
             rarely(QgsProcessingParameterString(name, label, optional=True), help)
         self.add_options()
+        present(self.parameterDefinition("MINUTES")).setGuiDefaultValueOverride(10)
+        classes = present(self.parameterDefinition("CLASSES"))  # only a label raster needs it
+        classes.setFlags(classes.flags() | Qgis.ProcessingParameterFlag.Advanced)
         self.add(
             QgsProcessingParameterFileDestination("OUTPUT", tr("Model"), models),
             tr("The trained model."),

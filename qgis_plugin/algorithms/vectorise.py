@@ -10,7 +10,6 @@ from qgis.core import (
     QgsProcessingParameterVectorDestination,
 )
 
-from ..handover.results import show_polygons
 from ..shared import options, tr
 from .base import Algorithm, Parameters
 from .reading import with_rasters
@@ -57,11 +56,11 @@ class Vectorise(Algorithm):
     ) -> dict[str, Any]:
         target = self.vector_output(parameters, "OUTPUT", context, "polygons")
         assert target is not None and self._raster is not None
-        arguments = {"crs": self._raster.options.get("crs"), "output": [target[1]]}
+        arguments = {"crs": self._raster.options.get("crs"), "output": [target.argument]}
         arguments |= self.option_values(parameters, context)
         result = with_rasters(
             [self._raster.for_classes()],
             lambda raster: raster.fetch(None, None, context, feedback),
             lambda found: self.run_engine("vectorise", arguments | {"raster": found[0]}, feedback),
         )
-        return {"OUTPUT": show_polygons(context, target[0], result["layers"][0], "class")}
+        return {"OUTPUT": target.show(result["layers"][0], "class")}

@@ -99,7 +99,9 @@ class RasterInput:
         writer.setMaxTileWidth(2048)
         writer.setMaxTileHeight(2048)
         options = ["TILED=YES", "COMPRESS=DEFLATE", "ZLEVEL=1", "BIGTIFF=IF_SAFER"]
-        getattr(writer, "setCreationOptions", writer.setCreateOptions)(options)  # renamed in 3.44
+        (getattr(writer, "setCreationOptions", None) or writer.setCreateOptions)(
+            options
+        )  # renamed in 3.44
         direct: Any = (Qt.ConnectionType.DirectConnection,)  # this thread runs no event loop
         feedback.canceled.connect(watcher.cancel, *direct)
         watcher.progressChanged.connect(feedback.setProgress, *direct)

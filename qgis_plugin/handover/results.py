@@ -1,6 +1,8 @@
 """Naming and styling the results that Processing loads into the map."""
 
+import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from qgis.core import (
@@ -8,6 +10,7 @@ from qgis.core import (
     QgsPalettedRasterRenderer,
     QgsProcessingContext,
     QgsProcessingLayerPostProcessorInterface,
+    QgsProcessingUtils,
     QgsProviderRegistry,
     QgsRasterLayer,
 )
@@ -17,7 +20,7 @@ from qgis.PyQt.QtXml import QDomDocument
 from ..api import present
 from ..shared import legend, style
 
-RASTER_OPACITY = 0.55
+RASTER_OPACITY = 0.35
 Classes = Sequence[dict[str, Any]]
 
 
@@ -47,42 +50,52 @@ def show_classes(context: QgsProcessingContext, path: str, classes: Classes) -> 
         layer.setRenderer(QgsPalettedRasterRenderer(layer.dataProvider(), 1, entries))
         layer.setOpacity(RASTER_OPACITY)
 
-    _on_loading(context, path, path, apply, order=1)
+    if context.willLoadLayerOnCompletion(path):
+        _style_on_loading(context, path, apply, order=1)
 
 
-def show_polygons(
-    context: QgsProcessingContext, destination: str, written: dict[str, Any], field: str
-) -> str:
-    """Style a layer that was written to `destination`, and return the source that opens it."""
-    source = written["path"]
-    if source.lower().endswith(".gpkg"):
-        layers = present(QgsProviderRegistry.instance()).querySublayers(source)
-        if sum(layer.name() != "layer_styles" for layer in layers) > 1:
-            source += f"|layername={written['layer']}"
-    qml = style.polygon_style([legend.LandClass(**entry) for entry in written["classes"]], field)
+class VectorDestination:
+    """Where a layer is to go. Several may share a GeoPackage, which Processing would load once."""
 
-    def apply(layer: QgsMapLayer) -> None:
-        document = QDomDocument()
-        document.setContent(qml)
-        layer.importNamedStyle(document, QgsMapLayer.StyleCategory.Symbology)
+    def __init__(
+        self, destination: str, layer: str, classes: Sequence[str], context: QgsProcessingContext
+    ) -> None:
+        table = re.fullmatch(
+            r"ogr:dbname='(.+)' table=\"(.+)\".*|(.+)\|layername=(.+)", destination
+        )
+        path, layer = filter(None, table.groups()) if table else (destination, layer)
+        if destination.startswith("memory:"):
+            path = QgsProcessingUtils.generateTempFilename(f"{layer}.gpkg", context)
+        self.argument = {"path": str(Path(path).absolute()), "layer": layer, "classes": classes}
+        loading: Any = context.layersToLoadOnCompletion()
+        self._details, self._context = loading.pop(destination, None), context
+        context.setLayersToLoadOnCompletion(loading)
 
-    _on_loading(context, destination, source, apply, order=2)
-    return str(source)
+    def show(self, written: dict[str, Any], field: str) -> str:
+        """Have the written layer loaded, styled by `field`, and return the source that opens it."""
+        source: str = written["path"]
+        if source.lower().endswith(".gpkg"):
+            layers = present(QgsProviderRegistry.instance()).querySublayers(source)
+            if sum(layer.name() != "layer_styles" for layer in layers) > 1:
+                source += f"|layername={written['layer']}"
+        qml = style.polygon_style(
+            [legend.LandClass(**entry) for entry in written["classes"]], field
+        )
+
+        def apply(layer: QgsMapLayer) -> None:
+            document = QDomDocument()
+            document.setContent(qml)
+            layer.importNamedStyle(document, QgsMapLayer.StyleCategory.Symbology)
+
+        if self._details is not None:
+            self._context.addLayerToLoadOnCompletion(source, self._details)
+            _style_on_loading(self._context, source, apply, order=2)
+        return source
 
 
-def _on_loading(
-    context: QgsProcessingContext,
-    destination: str,
-    source: str,
-    apply: Callable[[Any], None],
-    order: int,
+def _style_on_loading(
+    context: QgsProcessingContext, source: str, apply: Callable[[Any], None], order: int
 ) -> None:
-    if not context.willLoadLayerOnCompletion(destination):
-        return
-    if source != destination:
-        layers: Any = context.layersToLoadOnCompletion()
-        layers[source] = layers.pop(destination)
-        context.setLayersToLoadOnCompletion(layers)
     details = context.layerToLoadOnCompletionDetails(source)
     details.layerSortKey = order
     details.setPostProcessor(_Styler(apply))

@@ -118,7 +118,7 @@ class Installer:
 
     def _sources(self) -> list[str]:
         if self.wheels:
-            return ["--offline", "--no-index", "--find-links", self.wheels.absolute().as_uri()]
+            return ["--no-index", "--find-links", self.wheels.absolute().as_uri()]
         if self.torch == "pypi":
             return []
         try:

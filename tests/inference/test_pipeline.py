@@ -199,6 +199,17 @@ def test_an_area_of_interest_in_another_crs_with_a_hole(paint, tiles_seen, tmp_p
     assert sum(tiles_seen) == 8
 
 
+def test_polygons_may_join_the_geopackage_that_holds_the_area_of_interest(paint, tmp_path):
+    project = write_polygons(tmp_path / "p.gpkg", [on_map(shapely.box(0, 0, 90, 90))], layer="site")
+    image = write(tmp_path / "a.tif", painted(blobs((200, 200))))
+    landtrace.segment(image, tmp_path / "m.tif", aoi=project, vectors=project, model=paint)
+    assert len(features(project, "site")[0]) == 1 and len(features(project, "building")[0]) > 0
+    with pytest.raises(landtrace.InputError, match="also an input"):
+        landtrace.segment(
+            image, tmp_path / "m.tif", aoi=f"{project}:building", vectors=project, model=paint
+        )
+
+
 def test_an_area_of_interest_as_large_as_the_world_is_the_whole_raster(paint, tmp_path):
     aoi = write_polygons(tmp_path / "aoi.gpkg", [shapely.box(-180, -89, 180, 89)], "EPSG:4326")
     image = write(tmp_path / "a.tif", painted(blobs((90, 70))))

@@ -11,7 +11,7 @@ from landtrace.legend import legend
 from landtrace.models.card import Card
 from landtrace.models.file import Model, load_model, save_model
 from landtrace.networks import build_network
-from landtrace.networks.msnet import unpool_onto
+from landtrace.networks.msnet import box_mean, unpool_onto
 from landtrace_training.architectures import ARCHITECTURES
 
 NARROW = {"encoder": "swin_t", "widths": [48, 32, 24, 16, 8], "drop_path": 0.0}
@@ -80,6 +80,13 @@ def test_sizes_are_the_papers():
     assert sum(p.numel() for p in mfpinet.parameters()) == pytest.approx(178.6e6, rel=0.02)
     assert sum(p.numel() for p in msnet.parameters()) == pytest.approx(18.7e6, rel=0.05)
     assert counter.get_total_flops() / 2 == pytest.approx(21.86e9, rel=0.05)
+
+
+def test_smoothing_is_a_box_mean():
+    x = torch.randn(1, 2, 9, 12)
+    torch.testing.assert_close(
+        box_mean(x)[..., 2:-2, 2:-2], torch.nn.functional.avg_pool2d(x, 5, 1)
+    )
 
 
 def test_unpooling_is_torchs():

@@ -14,7 +14,8 @@ from rasterio.control import GroundControlPoint
 
 import landtrace
 from landtrace.synthetic import CRS, TRANSFORM
-from tests.scenes import blobs, features, names_in, painted, read, write
+from landtrace.vector.read import Polygons
+from tests.scenes import blobs, features, landtrace_cli, names_in, painted, read, write
 
 TRUTH = blobs((400, 520))
 
@@ -49,6 +50,12 @@ def test_a_collar_is_nodata_but_a_white_roof_and_a_black_shadow_are_not(segment,
     assert (segment(path, nodata="none") != 255).all()
 
 
+def test_nearly_black_water_at_the_edge_is_no_collar(segment, tmp_path):
+    pixels = painted(TRUTH)
+    pixels[:, :150] = np.random.default_rng(0).integers(0, 4, pixels[:, :150].shape)
+    assert (segment(write(tmp_path / "a.tif", pixels)) != 255).all()
+
+
 @pytest.mark.parametrize("value", [0, 255])
 def test_a_slanted_collar_with_jpeg_noise_is_nodata(value, segment, tmp_path):
     truth = blobs((1800, 1700), size=50)
@@ -67,7 +74,7 @@ def test_an_area_of_interest_does_not_change_the_scaling(segment, tmp_path):
     pixels = painted(TRUTH).astype(np.uint16) * 20
     pixels[:, :100, :100] //= 4
     path = write(tmp_path / "a.tif", pixels)
-    corner = landtrace.vector.read.Polygons(
+    corner = Polygons(
         "corner", np.array([shapely.box(500_000, 5_539_950, 500_050, 5_540_000)]), CRS
     )
     segment(path, probabilities=tmp_path / "whole.tif")
@@ -227,8 +234,6 @@ def serving(content, failing=range(0)):
 
 
 def test_a_cog_by_url_is_mapped_unless_the_server_fails_midway(paint, tmp_path):
-    from tests.scenes import landtrace_cli  # a process of its own, as rasterio may hold the GIL
-
     truth = blobs((1600, 1600), size=4)
     content = write(
         tmp_path / "a.tif", painted(truth), driver="COG", compress="none", overviews="none"

@@ -1,5 +1,7 @@
 """What reaches the network from users' labels and the papers' data sets."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import shapely
@@ -51,8 +53,6 @@ def load(tmp_path):
 
 def whole(data):
     """The first stored sheet's pixels and labels."""
-    from dataclasses import replace
-
     sheet = data.split.train[0]
     sheet = replace(sheet, part=Box(0, 0, *sheet.shape[:2]))
     return sheet.cut(sheet.box)
@@ -106,6 +106,20 @@ def test_names_map_onto_a_models_classes_and_new_ones_extend_it(load, tmp_path):
     assert named(data) == [(0, "background"), (1, "building"), (2, "water"), (3, "aviary")]
     assert data.classes.unlabelled == [2]
     assert np.array_equal(whole(data)[1], np.where(TRUTH == 2, 3, TRUTH))
+
+
+def test_255_is_unknown_unless_it_is_the_only_class_and_is_named(load, tmp_path):
+    for name, mask in {"a": TRUTH, "b": (TRUTH == 1) * np.uint8(255)}.items():
+        write(tmp_path / f"set/images/{name}.tif", painted(TRUTH))
+        binary = write(tmp_path / f"set/masks/{name}.tif", mask)
+    assert named(load(tmp_path / "set")) == [(0, "background"), (1, "class_1"), (2, "class_2")]
+    with pytest.raises(landtrace.InputError, match="--classes 255=building"):
+        load(labels=[binary], classes="1=building")
+    for form in (
+        {"labels": [binary], "classes": "255=building"},
+        {"labels": [f"building={binary}"]},
+    ):
+        assert np.array_equal(whole(load(**form))[1], TRUTH == 1)
 
 
 def test_nodata_and_ground_outside_the_complete_area_are_not_learnt(load, tmp_path):

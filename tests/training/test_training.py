@@ -299,6 +299,7 @@ def test_every_packaged_recipe_loads():
         ("[optimiser]\nsteps = '5'", "optimiser.steps is '5'; expected a whole number"),
         ("[optimiser]\nlearning_rate = 0,001", "line 2"),
         ("[sampling]\nbatch_size = 0", "expected 1 to 4096"),
+        ("", "it is empty"),
         ("extends = 'best'", "extends is 'best'"),
     ],
 )

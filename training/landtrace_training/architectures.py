@@ -35,7 +35,7 @@ ARCHITECTURES = {
     "mfpinet-b": Architecture(
         "mfpinet", 512, {"encoder": "swin_b"}, "timm/swin_base_patch4_window7_224.ms_in1k"
     ),
-    "msnet": Architecture("msnet", 512, {"width": 0.5}),
+    "msnet": Architecture("msnet", 512, {"width": 0.5, "smoothing": True}),
     "msnet-full": Architecture("msnet", 512),
     "unet": Architecture("unet", 512, {"encoder": "resnet34"}, "timm/resnet34.a1_in1k"),
     "unet-18": Architecture("unet", 512, {"encoder": "resnet18"}, "timm/resnet18.a1_in1k"),

@@ -134,6 +134,8 @@ def load_recipe(recipe: str | Path, changes: Sequence[str] = ()) -> Recipe:
 
 def _read(path: Path) -> dict[str, Any]:
     table = tomllib.loads(path.read_text("utf-8-sig"))
+    if not table:
+        raise ValueError("it is empty")
     parent = table.pop("extends", None)
     if parent is not None and parent not in recipe_names():
         raise ValueError(f"extends is {parent!r}; expected one of {', '.join(recipe_names())}")

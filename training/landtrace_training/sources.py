@@ -1,6 +1,6 @@
 """Finding the labelled images that a training job names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from landtrace.labels.datasets.example import DataSet
 from landtrace.labels.open import open_labels
 from landtrace.labels.raster import RasterLabels
 from landtrace.labels.vector import VectorLabels
+from landtrace.legend import BACKGROUND, NODATA
 from landtrace.options import TrainOptions
 from landtrace.raster.grid import Box, Grid
 from landtrace.raster.mosaic import rasters_in
@@ -52,9 +53,10 @@ def find_images(
                 raise InputError(f"{location} has no labels. Give them with --labels.")
             if not isinstance(shared, VectorLabels):  # polygons are read once for all images
                 shared = open_labels(labels, options, grid)
-            if isinstance(shared, RasterLabels) and _takes_names(shared, model_names):
-                shared = open_labels(
-                    labels, replace(options, classes=dict(model_names or {})), grid
+            if isinstance(shared, RasterLabels) and not shared.named:
+                names = _names_for(shared.values, model_names)
+                shared = (
+                    open_labels(labels, replace(options, classes=names), grid) if names else shared
                 )
             images.append(LabelledImage(location, grid, shared, options))
     return images
@@ -65,18 +67,35 @@ def _grid(location: str | Path, options: TrainOptions) -> Grid:
         return source.grid(options.crs, options.pixel_size)
 
 
-def _takes_names(labels: RasterLabels, names: Mapping[int, str] | None) -> bool:
-    return bool(names and not labels.named and set(labels.values) <= set(names))
+def _names_for(values: Collection[int], names: Mapping[int, str] | None) -> dict[int, str] | None:
+    """A model's names for the values of unnamed masks, if it has one for each."""
+    known = {value: name for value, name in (names or {}).items() if value in values}
+    return known if known and len(known) == len(values) else None
 
 
 def _of_dataset(
     dataset: DataSet, options: TrainOptions, model_names: Mapping[int, str] | None
 ) -> list[LabelledImage]:
-    images, reading = [], dataset.reading(options)
-    for example in dataset.examples:
-        grid = _grid(example.image, reading)
-        mask = RasterLabels(example.mask, dataset.names, beneath=grid, paired=True)
-        if _takes_names(mask, model_names):
-            mask = RasterLabels(example.mask, model_names, beneath=grid, paired=True)
-        images.append(LabelledImage(example.image, grid, mask, reading, example.splits, dataset))
-    return images
+    reading = dataset.reading(options)
+    grids = [_grid(example.image, reading) for example in dataset.examples]
+
+    def masks(names: Mapping[int, str] | None) -> list[RasterLabels]:
+        pairs = zip(dataset.examples, grids, strict=True)
+        return [RasterLabels(e.mask, names, beneath=grid, paired=True) for e, grid in pairs]
+
+    labels = masks(dataset.names)
+    values = {value for mask in labels if not mask.named for value in mask.values}
+    if NODATA in values and len(values) > 2:  # 255 is a class only if no mask has any other
+        values.remove(NODATA)
+        labels = [
+            RasterLabels(mask.name, {0: BACKGROUND}, beneath=grid, paired=True)
+            if NODATA in mask.values
+            else mask
+            for mask, grid in zip(labels, grids, strict=True)
+        ]
+    if names := _names_for(values, model_names):
+        labels = masks(names)
+    return [
+        LabelledImage(example.image, grid, mask, reading, example.splits, dataset)
+        for example, grid, mask in zip(dataset.examples, grids, labels, strict=True)
+    ]

@@ -13,7 +13,7 @@ from landtrace.models.file import Model, load_base, untrained_network
 from landtrace_training.architectures import architecture
 from landtrace_training.recipe import ModelTable
 
-NEW_CLASS_HANDICAP = 1.0
+NEW_CLASS_HANDICAP = 2.0
 """How far a new class's logit starts below the background's."""
 
 
@@ -52,13 +52,17 @@ def new_model(table: ModelTable, freeze: bool, **data: Any) -> Model:
 
 @torch.no_grad()
 def extended(original: Model, classes: tuple[LandClass, ...]) -> Model:
-    """The model with more classes after its own. Until they are trained, its map is the same."""
+    """The model with more classes after its own."""
     card, known = replace(original.card, classes=classes, scores={}), len(original.card.classes)
     if len(classes) == known:
         return Model(card, original.network)
     like = next((n for n, entry in enumerate(classes[:known]) if entry.key == BACKGROUND), 0)
     rows, state = [*range(known), *[like] * (len(classes) - known)], original.network.state_dict()
     state |= {name: state[name][rows] for name in ("head.weight", "head.bias")}
+    # A new row that equalled the background's would send no gradient to the features.
+    state["head.weight"][known:] += (
+        torch.randn_like(state["head.weight"][known:]) * state["head.weight"].std()
+    )
     state["head.bias"][known:] -= NEW_CLASS_HANDICAP
     network = untrained_network(card)
     network.load_state_dict(state)

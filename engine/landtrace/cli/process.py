@@ -19,6 +19,9 @@ def prepare_process() -> None:
     if rasterio and rasterio.origin and (Path(rasterio.origin).parent / "proj_data").is_dir():
         for name in ("PROJ_DATA", "PROJ_LIB", "GDAL_DATA", "GDAL_DRIVER_PATH"):
             os.environ.pop(name, None)
+    # A training step of MFPI-Net uses more kernels than oneDNN's default cache of 1,024 holds.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "8192")
     # glibc would otherwise map and zero fresh pages for the output of every layer of a network.
     if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

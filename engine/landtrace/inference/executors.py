@@ -6,7 +6,9 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from landtrace.errors import Cancelled
+import torch
+
+from landtrace.errors import Cancelled, LandtraceError
 from landtrace.inference.blocks import Report, Task, run_blocks
 from landtrace.inference.device import Device, choose_devices
 from landtrace.inference.loading import runtime_for
@@ -94,9 +96,16 @@ def local_workers(task: Task, blocks: Sequence[Box], devices: Sequence[Device]) 
     def on(device: Device) -> Worker:
         def work(report: Report) -> None:
             runtime = runtime_for(task.model, device)
-            with suppress(queue.Empty):
-                while True:
-                    run_blocks(task, runs.get_nowait(), runtime, report)
+            try:
+                with suppress(queue.Empty):
+                    while True:
+                        run_blocks(task, runs.get_nowait(), runtime, report)
+            except (
+                torch.OutOfMemoryError
+            ) as error:  # outside the network, which shrinks its batches
+                raise LandtraceError(
+                    f"A block does not fit into the memory of {device}. Lower --block-size."
+                ) from error
 
         return work
 

@@ -29,7 +29,13 @@ from landtrace.raster.source import gdal_settings
 from landtrace.raster.write import RasterFile
 from landtrace.resume import fingerprint, work_folder
 from landtrace.threads import wait_for
-from landtrace.vector.area import AreaOfInterest, area_files, area_stamp, read_area
+from landtrace.vector.area import (
+    AreaOfInterest,
+    area_files,
+    area_stamp,
+    endangered_files,
+    read_area,
+)
 from landtrace.vector.layers import Destination, WrittenLayer, plan_outputs
 
 log = logging.getLogger(__name__)
@@ -97,7 +103,8 @@ def segment(
             wanted,
         )
         store = BlockStore(stack.enter_context(work_folder(output, job)))
-        staging = stack.enter_context(Staging([*scene.files, *area_files(aoi), path]))
+        outlines = endangered_files(aoi, [planned.layer for planned in layers])
+        staging = stack.enter_context(Staging([*scene.files, *outlines, path]))
         rasters = {"classes": RasterFile.claim(output, staging)}
         if probabilities:
             rasters["probabilities"] = RasterFile.claim(

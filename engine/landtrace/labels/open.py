@@ -6,8 +6,11 @@ from pathlib import Path
 from landtrace.errors import InputError
 from landtrace.labels.raster import RasterLabels
 from landtrace.labels.vector import VectorLabels, split_name
+from landtrace.legend import NODATA
 from landtrace.options import LabelOptions
+from landtrace.raster.classes import ClassRaster
 from landtrace.raster.grid import Grid
+from landtrace.raster.source import Source
 from landtrace.vector.read import polygon_layers
 from landtrace.vector.write import DRIVERS
 
@@ -40,4 +43,14 @@ def open_labels(
                 f"{location} has several classes. Name them with --classes, not {name}=."
             )
         names = {value: name for value in found.values if value}
+    elif names and len(names) == 1 and NODATA not in names and _is_binary(location):
+        raise InputError(
+            f"{location} holds only 0 and 255, and 255 means unknown unless it is named. Name it,"
+            f" as in --classes 255={next(iter(names.values()))}, or mark it as nodata."
+        )
     return RasterLabels(location, names, beneath=beneath)
+
+
+def _is_binary(location: str) -> bool:
+    with Source(location) as source:
+        return source.dataset.count == 1 and ClassRaster(source).values() == [0, NODATA]

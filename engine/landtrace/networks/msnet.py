@@ -88,6 +88,20 @@ def unpool_onto(level: Tensor, x: Tensor, indices: Tensor) -> Tensor:
     return summed.reshape(len(level), *level.shape[2:], -1).permute(0, 3, 1, 2)
 
 
+def box_mean(x: Tensor) -> Tensor:
+    """The mean of 5 by 5 pixels. Sums of shifted views are several times quicker than pooling."""
+    x = functional.pad(x.float().contiguous(), (2, 2, 2, 2), "replicate")
+    for axis in (2, 3):
+        length = x.shape[axis] - 4
+        pairs = x.narrow(axis, 0, length + 2) + x.narrow(axis, 1, length + 2)
+        x = (
+            pairs.narrow(axis, 0, length)
+            + pairs.narrow(axis, 2, length)
+            + x.narrow(axis, 4, length)
+        )
+    return x / 25
+
+
 class LIU(nn.Module):
     """Linear index upsampling (2.3): VGG-16 down, then up by the pooling indices."""
 
@@ -124,7 +138,10 @@ class LIU(nn.Module):
 
 
 class MSNet(Network):
-    """MSNet (2.1). `width` scales every layer; the switches give Table 2's ablations."""
+    """MSNet (2.1). `width` scales every layer; the switches give Table 2's ablations.
+
+    `smoothing` averages the logits over 5 by 5 pixels, which removes the speckle of unpooling.
+    """
 
     def __init__(
         self,
@@ -135,10 +152,13 @@ class MSNet(Network):
         sfr: bool = True,
         liu: bool = True,
         efa: bool = True,
+        smoothing: bool = False,
     ) -> None:
         super().__init__(bands, classes)
         if not (sfr or liu or efa):
             raise ValueError("MSNet needs at least one of sfr, liu and efa")
+
+        self.smoothing = smoothing
 
         def scaled(channels: int) -> int:
             return max(2, 2 * round(channels * width / 2))
@@ -179,4 +199,4 @@ class MSNet(Network):
         if self.sfr_out is not None:
             branches.append(self.sfr_out(features[-1]))
         out: Tensor = self.head(sum(branches[1:], branches[0]))
-        return out
+        return box_mean(out) if self.smoothing else out

@@ -64,11 +64,12 @@ class Collar:
 
 def find_collars(read: Reader, coarse: View, black: float, white: float) -> list[Collar]:
     """The collars of a raster whose values run from `black` to `white`."""
-    whole, (height, width) = coarse[0], coarse[0].shape
-    span = white - black
-    sides = [Box(0, 0, 1, width), Box(0, 0, height, 1)]
-    sides += [Box(height - 1, 0, height, width), Box(0, width - 1, height, width)]
-    edges = [read(side, side.shape) for side in sides]
+    whole, (rows, cols) = coarse
+    (height, width), span = whole.shape, white - black
+    step = max(1, height // rows, width // cols)  # the edges' cells are the coarse view's
+    across = [Box(top, 0, top + step, width).clipped(whole) for top in (0, height - step)]
+    down = [Box(0, left, height, left + step).clipped(whole) for left in (0, width - step)]
+    edges = [read(box, (1, cols)) for box in across] + [read(box, (rows, 1)) for box in down]
     dtype = edges[0][0].dtype
     values = {0.0, black, white, float(np.iinfo(dtype).max) if dtype.kind in "ui" else white}
 
@@ -83,9 +84,10 @@ def find_collars(read: Reader, coarse: View, black: float, white: float) -> list
     from scipy import ndimage
 
     view = read(*coarse)
+    level = (view[0] == np.roll(view[0], 1, axis=2)).all(axis=0)
     collars = []
     for value in suspects:
-        region = _large_edge_regions(flat(view, value), height * width)
+        region = _large_edge_regions(flat(view, value), level, height * width)
         if not region.any():
             continue
         cell = height / region.shape[0]
@@ -113,20 +115,24 @@ def _has_run(line: Mask) -> bool:
     return bool(np.lib.stride_tricks.sliding_window_view(line, length).all(axis=1).any())
 
 
-def _large_edge_regions(flat: Mask, pixels: int) -> Mask:
-    """The connected parts of `flat` that are too large, along the edge, to be a roof or shadow."""
+def _large_edge_regions(flat: Mask, level: Mask, pixels: int) -> Mask:
+    """The connected parts of `flat` that are too large, along the edge, to be a roof or shadow.
+
+    `level` cells equal their neighbour exactly, which those of dark water or snow rarely do.
+    """
     from scipy import ndimage
 
     labels, count = ndimage.label(flat)
 
     def share(cells: NDArray[Any]) -> NDArray[np.float64]:
-        return np.bincount(cells.ravel(), minlength=count + 1) / cells.size
+        return np.bincount(cells.ravel(), minlength=count + 1) / max(1, cells.size)
 
     area = share(labels)
     contact = np.max([share(s) for s in (labels[0], labels[-1], labels[:, 0], labels[:, -1])], 0)
     corner = share(labels[[0, 0, -1, -1], [0, -1, 0, -1]]) > 0
     large = (contact >= 0.5) | (corner & (contact >= 0.2)) | ((contact > 0) & (area >= 0.1))
     large &= (contact >= 0.9) | (area * pixels >= LEAST_PIXELS)  # a small file may be one roof
+    large &= (contact >= 0.9) & (area < 0.1) | (share(labels[level]) * level.mean() >= 0.6 * area)
     large[0] = False
     if large.any():  # a file with a collar often has smaller pieces of it in its other corners
         large[1:] |= corner[1:]

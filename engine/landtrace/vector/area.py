@@ -1,7 +1,7 @@
 """An area of interest, in a grid's pixel coordinates."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from rasterio.features import rasterize
 from landtrace.errors import InputError
 from landtrace.raster.collar import Mask
 from landtrace.raster.grid import Box, Grid
-from landtrace.vector.read import Polygons, read_polygons, repaired, split_layer
+from landtrace.vector.read import Polygons, choose_layer, read_polygons, repaired, split_layer
 
 Outline = str | Path | Polygons
 """A vector file, as `FILE` or `FILE:LAYER`, or polygons in memory."""
@@ -30,6 +30,15 @@ def outlines(aoi: AreaOfInterest) -> list[Outline]:
 def area_files(aoi: AreaOfInterest) -> list[str]:
     """The files that an area of interest is read from."""
     return [split_layer(o)[0] for o in outlines(aoi) if not isinstance(o, Polygons)]
+
+
+def endangered_files(aoi: AreaOfInterest, layers: Collection[str]) -> list[str]:
+    """The area's files, less the GeoPackages in which writing `layers` leaves it as it is."""
+    written = {layer.casefold() for layer in layers}
+    chosen = [choose_layer(o) for o in outlines(aoi) if not isinstance(o, Polygons)]
+    return [
+        p for p, layer in chosen if layer.casefold() in written or not p.lower().endswith(".gpkg")
+    ]
 
 
 def area_stamp(aoi: AreaOfInterest) -> list[object]:

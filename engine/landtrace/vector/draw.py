@@ -61,13 +61,15 @@ class _Claims(Features):
 class Draughtsman:
     """Turns regions into features, holding back the buildings whose neighbours are not all known.
 
-    `buildings` are the codes that get walls. `tolerance` is the model's pixel size in metres.
+    `buildings` are the codes that get walls. `tolerance` is the model's pixel size in metres,
+    if a model made the map.
     """
 
     def __init__(
         self, grid: Grid, options: ShapeOptions, buildings: list[int], tolerance: float | None
     ) -> None:
         self._grid, self._options, self._buildings = grid, options, buildings
+        self._blurred = bool(tolerance)
         sizes = np.nan_to_num(grid.ground_size, nan=1.0)
         self._coarseness = max(1.0, (tolerance or 0) / sizes.max())
         self._reach = 2 * MAX_MOVE * self._coarseness * sizes.max() / sizes.min()
@@ -85,8 +87,7 @@ class Draughtsman:
     def _draw(self, regions: Regions) -> Features:
         steps = self._ground_steps(regions.geometries)
         pixel_areas = np.abs(steps[:, 0, 0] * steps[:, 1, 1] - steps[:, 0, 1] * steps[:, 1, 0])
-        # A projection's scale is rarely exactly 1; that should not decide what is dropped.
-        kept = ~(regions.pixels * pixel_areas * 1.001 < self._options.min_area)
+        kept = ~self._too_small(regions.pixels * pixel_areas)
         traced = Features(
             regions.geometries,
             regions.codes,
@@ -98,6 +99,7 @@ class Draughtsman:
             return _measured(traced, traced.geometries, traced.shapes)
         from landtrace.vector.smooth import smooth_rings
 
+        self._fill_small_holes(traced)
         _, points, (rings, polygons) = shapely.to_ragged_array(traced.geometries)
         pins = np.unique(np.concatenate(regions.pins))
         smooth = polygons_of(*smooth_rings(points, rings.astype(np.int64), pins), polygons)
@@ -109,6 +111,19 @@ class Draughtsman:
             columns = (traced.codes, traced.areas, traced.confidence)
             self._held.append(_Claims(smooth, *columns, shapes, walls, due))
         return _measured(traced[~due], smooth[~due], shapes[~due])
+
+    def _too_small(self, areas: Floats) -> Flags:
+        # A projection's scale is rarely exactly 1; that should not decide what is dropped.
+        return areas * 1.001 < self._options.min_area
+
+    def _fill_small_holes(self, traced: Features) -> None:
+        """Whatever is in such a hole is too small as well, so this leaves no gap and no overlap."""
+        holed = np.flatnonzero(shapely.get_num_interior_rings(traced.geometries))
+        if len(holed) and self._options.min_area:
+            rings, owners = shapely.get_rings(traced.geometries[holed], return_index=True)
+            areas = shapely.area(shapely.polygons(rings)) * traced.areas[holed][owners]
+            kept = ~self._too_small(areas)
+            traced.geometries[holed] = shapely.polygons(rings[kept], indices=owners[kept])
 
     def _ground_steps(self, geometries: Geometries) -> Floats:
         centres = shapely.get_coordinates(shapely.centroid(geometries))
@@ -129,7 +144,7 @@ class Draughtsman:
         frames: Any = np.linalg.cholesky(steps.mT @ steps).mT
         frames /= self._coarseness * np.hypot(steps[:, 0], steps[:, 1]).max(1)[:, None, None]
         frames = np.ascontiguousarray(frames.repeat(np.diff(polygons), axis=0))
-        points, rings, fitted = fit_rings(points, rings.astype(np.int64), frames)
+        points, rings, fitted = fit_rings(points, rings.astype(np.int64), frames, self._blurred)
         walls = polygons_of(points, rings, polygons)
         walls[(fitted[polygons[:-1]] == 0) | ~shapely.is_valid(walls)] = None
         return walls

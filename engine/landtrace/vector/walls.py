@@ -27,12 +27,20 @@ ROUNDED_CORNER = 1.6
 """A cut across a right angle is taken for blur unless it is deeper than this."""
 BAND = 0.999
 """A straight wall's points lie in a band less than a pixel wide."""
+LOOSE_PRICES = (6.0, 3.5, 2.0, 1.0)
+CLOSE_PRICES = (1.0, 0.5, 0.3, 0.15)
+"""The factors on a wall's price to try in turn, until the outline stays near the trace."""
 CIRCLE_VERTICES = 32
 
 
 @kernel
-def fit_rings(points: Floats, ring_starts: Ints, frames: Floats) -> tuple[Floats, Ints, Ints]:
+def fit_rings(
+    points: Floats, ring_starts: Ints, frames: Floats, blurred: bool
+) -> tuple[Floats, Ints, Ints]:
     """Fit closed rings. `frames` (rings, 2, 2) turn pixel steps into tolerance pixels.
+
+    `blurred` says that a network drew them, with rounded corners and wavering walls. Other rings
+    are fitted closely, unless that shows them to be of the same kind.
 
     Returns the new rings, and 1 for each that was fitted; the others come back unchanged.
     """
@@ -43,8 +51,9 @@ def fit_rings(points: Floats, ring_starts: Ints, frames: Floats) -> tuple[Floats
         corners = corners_along(ring)
         (a, b), (c, d) = frames[index, 0], frames[index, 1]
         evidence = _evidence(corners, a, b, c, d)
-        for care in (1.0, 0.3):
-            outline = _fit(evidence, care)
+        crisp = evidence[:0] if blurred else _fit(evidence, 1.0)
+        for thrift in LOOSE_PRICES if blurred or _wavers(crisp) else CLOSE_PRICES:
+            outline = crisp if thrift == 1 and len(crisp) else _fit(evidence, thrift)
             if len(outline) >= 3 and _stays_close(evidence, outline):
                 ring, fitted[index] = np.empty((len(outline) + 1, 2)), 1
                 for i in range(len(ring)):
@@ -93,24 +102,38 @@ def _evidence(corners: Ints, a: float, b: float, c: float, d: float) -> Floats:
 
 
 @kernel
-def _fit(points: Floats, care: float) -> Floats:
-    """The corners of the best outline. A lower `care` makes walls cheaper."""
+def _fit(points: Floats, thrift: float) -> Floats:
+    """The corners of the best outline. `thrift` scales the price of a wall."""
     sums = np.zeros((len(points) + 1, 5))
     for i in range(len(points)):
         x, y = points[i, 0], points[i, 1]
         for k, term in enumerate((x, y, x * x, x * y, y * y)):
             sums[i + 1, k] = sums[i, k] + term
-    price, slant = care * WALL_PRICE, care * SLANT_PRICE
+    price, slant = thrift * WALL_PRICE, thrift * SLANT_PRICE * (2 if thrift > 1 else 1)
     cuts, _ = _cut(sums, math.nan, price, 0.0)
     main = _main_direction(sums, cuts) if len(cuts) > 4 else _tightest_direction(points)
     cuts, cost = _cut(sums, main, price, slant)
-    circle = _circle(points, cost - 3 * price)
+    circle = _circle(points, cost - 3 * price, 5 if thrift <= 1 else 12)  # blur rounds small houses
     if len(circle):
         return circle
-    if len(cuts) < 5 and (len(cuts) < 4 or len(points) < 40):
+    if len(cuts) < 5 and (len(cuts) < 4 or len(points) < 40 or thrift > 1):
         return _rectangle(points, main)
     cuts = _without_steps(sums, cuts)
-    return _corners(points, cuts, _lines(points, sums, cuts, main, slant))
+    return _corners(points, cuts, _lines(points, sums, cuts, main, slant), thrift > 1)
+
+
+@kernel
+def _wavers(outline: Floats) -> bool:
+    """Whether an outline has many short walls at shallow angles, as no builder makes them."""
+    count, shallow, length = len(outline), 0, 0.0
+    for i in range(count):
+        ax, ay = outline[i - 1, 0] - outline[i - 2, 0], outline[i - 1, 1] - outline[i - 2, 1]
+        bx, by = outline[i, 0] - outline[i - 1, 0], outline[i, 1] - outline[i - 1, 1]
+        shallow += ax * bx + ay * by > 0.5 * math.hypot(ax, ay) * math.hypot(bx, by)
+        length += math.hypot(bx, by)
+    return (
+        count >= 8 and count != CIRCLE_VERTICES and shallow >= 0.4 * count and length < 11 * count
+    )
 
 
 @kernel
@@ -235,13 +258,13 @@ def _rectangle(points: Floats, angle: float) -> Floats:
 
 
 @kernel
-def _circle(points: Floats, to_beat: float) -> Floats:
+def _circle(points: Floats, to_beat: float, least_radius: float) -> Floats:
     """The circle of the outline's area and centre, if it is round and costs less than walls."""
     area, x, y = _area_and_centre(points)
     radius, residual = math.sqrt((abs(area) + 0.5) / math.pi), 0.0
     for i in range(len(points)):
         residual += (math.sqrt((points[i, 0] - x) ** 2 + (points[i, 1] - y) ** 2) - radius) ** 2
-    is_round = radius >= 5 and max(residual, len(points) * PIXEL_NOISE) < to_beat
+    is_round = radius >= least_radius and max(residual, len(points) * PIXEL_NOISE) < to_beat
     outline = np.empty((CIRCLE_VERTICES if is_round else 0, 2))
     for i in range(len(outline)):
         angle = 2 * math.pi * i / CIRCLE_VERTICES
@@ -304,7 +327,7 @@ def _distance(x: float, y: float, start: Floats, end: Floats) -> float:
 
 
 @kernel
-def _corners(points: Floats, cuts: list[int], lines: Floats) -> Floats:
+def _corners(points: Floats, cuts: list[int], lines: Floats, loose: bool) -> Floats:
     """Where neighbouring walls meet, or a short step between them where they do not."""
     count = len(lines)
     sharpened = np.zeros(count, np.bool_)
@@ -314,7 +337,8 @@ def _corners(points: Floats, cuts: list[int], lines: Floats) -> Floats:
         if count > 4 and right_angle and not (sharpened[wall - 1] or sharpened[(wall + 1) % count]):
             x, y = _crossing(before, after)
             reach = _distance(x, y, points[cuts[wall]], points[cuts[wall + 1] - 1])
-            sharpened[wall] = reach < ROUNDED_CORNER**2 and cuts[wall + 1] - cuts[wall] < 12
+            short = cuts[wall + 1] - cuts[wall] < 12
+            sharpened[wall] = short and reach < (CORNER_REACH if loose else ROUNDED_CORNER) ** 2
     outline, used = np.empty((2 * count, 2)), 0
     for wall in range(count):
         if sharpened[wall]:
@@ -329,7 +353,7 @@ def _corners(points: Floats, cuts: list[int], lines: Floats) -> Floats:
             feet[i, 0], feet[i, 1] = line[0] + along * line[2], line[1] + along * line[3]
         if sharpened[wall - 1] or math.hypot(x - mx, y - my) <= CORNER_REACH:
             outline[used, 0], outline[used, 1], used = x, y, used + 1
-        elif math.hypot(feet[0, 0] - feet[1, 0], feet[0, 1] - feet[1, 1]) < 0.5:
+        elif math.hypot(feet[0, 0] - feet[1, 0], feet[0, 1] - feet[1, 1]) < 0.5 + loose:
             outline[used, 0], outline[used, 1] = (
                 (feet[0, 0] + feet[1, 0]) / 2,
                 (feet[0, 1] + feet[1, 1]) / 2,

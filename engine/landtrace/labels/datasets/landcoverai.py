@@ -27,13 +27,16 @@ def read(root: Path) -> DataSet | None:
         return None
     numbers: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for split, path in lists.items():
-        for name in path.read_text("utf-8-sig", "replace").split():
-            match = re.fullmatch(r"(.+)_(\d+)", name)
+        if not (names := path.read_text("utf-8-sig", "replace").split()):
+            raise InputError(f"{path} is empty; expected the names of tiles, as in SCENE_12.")
+        for name in dict.fromkeys(names):
+            match = re.fullmatch(r"([\w.-]+)_(\d+)", name, re.ASCII)
             if not match:
                 raise InputError(f"{path} lists {name!r}; expected a tile's name, as in SCENE_12.")
-            numbers[match[1]][split].append(int(match[2]))
+            numbers[match[1].casefold()][split].append(int(match[2]))
     examples = [
-        Example(image, mask, _boxes(image, numbers[stem])) for stem, (image, mask) in files.items()
+        Example(image, mask, _boxes(image, numbers[stem.casefold()]))
+        for stem, (image, mask) in files.items()
     ]
     return DataSet("LandCover.ai", examples, NAMES, credits=[CREDIT])
 

@@ -1,0 +1,68 @@
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import landtrace
+from tasks import PLUGIN_FOLDER, ROOT
+from tests.scenes import read
+
+
+def use_desktop(qgis, folder, launcher=(), platform="offscreen"):
+    """What desktop.py saw."""
+    settings = folder / "profiles/default/QGIS/QGIS3.ini"
+    settings.parent.mkdir(parents=True)
+    settings.write_text(
+        f"[PythonPlugins]\n{PLUGIN_FOLDER}=true\nprocessing=true\n"
+        "[core]\nNewsFeed\\httpsfeedqgisorg\\disabled=true\n"
+        "[app]\nnews-feed\\items\\httpsfeedqgisorg\\disabled=true\n"
+        "[plugin-manager]\nautomatically-check-for-updates=false\n"
+    )
+    desktop = [
+        qgis.program.with_name("qgis"),
+        "--nologo",
+        "--noversioncheck",
+        "--profiles-path",
+        folder,
+    ]
+    env = qgis.env | {"LANDTRACE_DESKTOP": str(folder), "QT_QPA_PLATFORM": platform}
+    del env["QGIS_CUSTOM_CONFIG_PATH"]
+    subprocess.run(
+        [*launcher, *desktop, "--code", Path(__file__).with_name("desktop.py")],
+        env=env,
+        check=True,
+        timeout=900,
+    )
+    return json.loads((folder / "seen.json").read_text())
+
+
+@pytest.mark.slow
+def test_the_toolbox_and_batch_mode_in_the_desktop(qgis, town, tmp_path):
+    shutil.copy(town[0], tmp_path / "photo.tif")
+    seen = use_desktop(qgis, tmp_path)
+    assert "error" not in seen, seen["error"]
+    names = [name for name, _ in seen["legend"]]
+    assert {*names[:2]} == {"Buildings", "Water"} and names[2:] == ["Classes", "photo"]
+    assert seen["legend"][2][1][-3:] == ["background", "building", "water"]
+    expected = landtrace.segment(town[0], tmp_path / "expected.tif", tile_size=256).output
+    assert (tmp_path / "batch0.tif").exists() and np.array_equal(
+        read(tmp_path / "batch1.tif"), read(expected)
+    )
+
+
+def test_the_algorithm_reference_has_every_parameter_and_no_other(qgis):
+    names = qgis.python("""
+        algorithms = QgsApplication.processingRegistry().providerById("landtrace").algorithms()
+        return {
+            a.name(): [d.name() for d in a.parameterDefinitions() + a.outputDefinitions()]
+            for a in algorithms
+        }
+    """)
+    page = (ROOT / "docs/reference.md").read_text("utf-8")
+    for algorithm, expected in names.items():
+        (row,) = re.findall(rf"^\|[^|]*`landtrace:{algorithm}`.*", page, re.M)
+        assert set(re.findall(r"`([A-Z_]+)`", row)) == set(expected), algorithm
