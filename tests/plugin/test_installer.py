@@ -80,7 +80,7 @@ def install(wheels, tmp_path):
         python = Installer(folder, clean_environment(), listener or Log(), wheels=wheels).install(
             source, []
         )
-        return subprocess.check_output([python, "-I", "-m", "miniature"], text=True).strip()
+        return subprocess.check_output([python, "-IB", "-m", "miniature"], text=True).strip()
 
     return run
 

@@ -40,16 +40,19 @@ def segmentation_loss(logits: Tensor, truth: Tensor, dice: float) -> Tensor:
 def make_optimiser(network: Network, table: OptimiserTable) -> torch.optim.Optimizer:
     """Each group's `factor` scales its learning rate. Norms and position tables do not decay."""
     encoder = set(network.backbone.parameters()) if network.backbone else set()
-    groups: dict[tuple[float, bool], list[Tensor]] = {}
+    groups: dict[tuple[float, bool, bool], list[Tensor]] = {}
     for name, parameter in network.named_parameters():
         if parameter.requires_grad:
+            # Muon's steps are too small for the last layer to open up to a new class in time.
+            hurried = name.startswith("head.") and table.head_factor > 1
             factor = table.encoder_factor if parameter in encoder else 1.0
-            factor *= table.head_factor if name.startswith("head.") else 1.0
             decays = parameter.ndim > 1 and "position_bias" not in name
-            groups.setdefault((factor, decays), []).append(parameter)
+            key = (table.head_factor if hurried else factor, decays, hurried)
+            groups.setdefault(key, []).append(parameter)
     described = [
-        {"params": params, "factor": f, "weight_decay": table.weight_decay * d}
-        for (f, d), params in groups.items()
+        {"params": params, "factor": factor, "weight_decay": table.weight_decay * decays}
+        | ({"use_fallback": True} if hurried else {})
+        for (factor, decays, hurried), params in groups.items()
     ]
     if table.name == "muon":
         from timm.optim.muon import Muon
