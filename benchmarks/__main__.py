@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import tasks
-from benchmarks import mapping, polygons, scaling, training
+from benchmarks import accuracy, latency, mapping, polygons, scaling, training
 from benchmarks.measure import Bench, SkippedError, hardware, report
 from landtrace.cli.process import prepare_process
 
@@ -16,8 +16,16 @@ USUAL = {
     "vectorise": polygons.vectorising,
     "compare": polygons.comparing,
     "training": training.throughput,
+    "latency": latency.waits,
 }
-LONG = {"sizes": scaling.sizes, "memory": scaling.memory, "resume": scaling.resuming}
+LONG = {
+    "starters": accuracy.starters,
+    "robustness": accuracy.robustness,
+    "fine-tune": accuracy.fine_tuning,
+    "sizes": scaling.sizes,
+    "memory": scaling.memory,
+    "resume": scaling.resuming,
+}
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 import rasterio
 import torch
@@ -27,7 +28,7 @@ def end_to_end(bench: Bench) -> None:
     maps = {name: bench.folder / f"{name}.tif" for name in ("fp32", "fast", "onnx", "geoai")}
     exported = landtrace.export("msnet", bench.folder / "msnet.onnx").output
     segment = (*LANDTRACE, "segment", scene, "--vectors", bench.folder / "polygons.gpkg", "-o")
-    commands = {
+    commands: dict[str, tuple[str, tuple[object, ...]]] = {
         "fp32": (
             "Landtrace, float32, with polygons",
             (*segment, maps["fp32"], "--precision", "fp32"),
@@ -75,9 +76,8 @@ def _scripted(bench: Bench) -> Path:
     """The starter as geoai wants it: logits for pixels divided by 255."""
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
+        jit: Any = torch.jit
         network = Standalone(load_model("msnet"), softmax=False)
-        traced = torch.jit.trace(
-            network, torch.rand(4, 3, peers.TILE, peers.TILE), check_trace=False
-        )
-        torch.jit.save(traced, bench.folder / "msnet.pt")
+        traced = jit.trace(network, torch.rand(4, 3, peers.TILE, peers.TILE), check_trace=False)
+        jit.save(traced, bench.folder / "msnet.pt")
     return bench.folder / "msnet.pt"

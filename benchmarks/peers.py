@@ -42,7 +42,8 @@ def geoai_loop(model: str, source: str, target: str, overlap: str) -> None:
     geoai: Any = importlib.import_module("geoai")
     train: Any = importlib.import_module("geoai.train")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    network = torch.jit.load(model, device)
+    jit: Any = torch.jit
+    network = jit.load(model, device)
     train.semantic_inference_on_geotiff(
         network,
         source,

@@ -36,7 +36,7 @@ def outlines(bench: Bench) -> None:
     for town in ("pardubice", "chateaugiron", "tokyo", "banepa"):
         truth, mask = burnt_footprints(bench.real(f"footprints/{town}.gpkg"))
         place = Affine(PIXEL_SIZE, 0, 500_000, 0, -PIXEL_SIZE, 5_540_000)
-        grid = Grid(*mask.shape, place, CRS.from_string(UTM))
+        grid = Grid(mask.shape[0], mask.shape[1], place, CRS.from_string(UTM))
         joiner = Joiner([grid.box])
         regions = joiner.add(
             grid.box, trace_block(mask, np.arange(256, dtype=np.uint8), grid.box, None)

@@ -55,7 +55,8 @@ class Train(Algorithm):
             " background, so label all of it; a few hundred buildings are enough to start. A class"
             " that you give no labels for stays as the model knew it.\n\nA part of the ground is"
             " held out to score the model, and the report shows the result. Cancelling keeps the"
-            " best model so far.\n\nThen choose the model as Your own model in Map buildings and water."
+            " best model so far.\n\nThen choose the model as Your own model in Map"
+            " buildings and water."
         )
 
     def initAlgorithm(self, config: Any = None) -> None:

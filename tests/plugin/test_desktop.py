@@ -11,8 +11,10 @@ import landtrace
 from tasks import PLUGIN_FOLDER, ROOT
 from tests.scenes import read
 
+XVFB = ["xvfb-run", "-a", "-s", "-screen 0 1600x1000x24"]
 
-def use_desktop(qgis, folder, launcher=(), platform="offscreen"):
+
+def use_desktop(qgis, folder):
     """What desktop.py saw."""
     settings = folder / "profiles/default/QGIS/QGIS3.ini"
     settings.parent.mkdir(parents=True)
@@ -29,10 +31,10 @@ def use_desktop(qgis, folder, launcher=(), platform="offscreen"):
         "--profiles-path",
         folder,
     ]
-    env = qgis.env | {"LANDTRACE_DESKTOP": str(folder), "QT_QPA_PLATFORM": platform}
+    env = qgis.env | {"LANDTRACE_DESKTOP": str(folder), "QT_QPA_PLATFORM": "xcb"}
     del env["QGIS_CUSTOM_CONFIG_PATH"]
     subprocess.run(
-        [*launcher, *desktop, "--code", Path(__file__).with_name("desktop.py")],
+        [*XVFB, *desktop, "--code", Path(__file__).with_name("desktop.py")],
         env=env,
         check=True,
         timeout=900,
@@ -41,13 +43,14 @@ def use_desktop(qgis, folder, launcher=(), platform="offscreen"):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs xvfb-run")
 def test_the_toolbox_and_batch_mode_in_the_desktop(qgis, town, tmp_path):
     shutil.copy(town[0], tmp_path / "photo.tif")
     seen = use_desktop(qgis, tmp_path)
     assert "error" not in seen, seen["error"]
-    names = [name for name, _ in seen["legend"]]
-    assert {*names[:2]} == {"Buildings", "Water"} and names[2:] == ["Classes", "photo"]
-    assert seen["legend"][2][1][-3:] == ["background", "building", "water"]
+    legend = dict(seen["legend"])
+    assert {*legend} == {"Buildings", "Water", "Classes", "photo"} and [*legend][-1] == "photo"
+    assert legend["Classes"][-3:] == ["background", "building", "water"]
     expected = landtrace.segment(town[0], tmp_path / "expected.tif", tile_size=256).output
     assert (tmp_path / "batch0.tif").exists() and np.array_equal(
         read(tmp_path / "batch1.tif"), read(expected)

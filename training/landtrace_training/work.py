@@ -162,7 +162,8 @@ class _Trainee:
         run.resume()
         log.info("Training on %s%s.", self._device, f" in {team.size} processes" * (team.size > 1))
         try:
-            if self._job.origin and team.leads and not run.history.step:
+            original = self._job.origin and read_card(self._job.origin).classes
+            if original == self._model.card.classes and team.leads and not run.history.step:
                 run.history.before = run.validate(partial(progress, "Training", 0.0))
             run.fit(progress)
         except Cancelled:

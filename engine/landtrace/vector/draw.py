@@ -87,7 +87,7 @@ class Draughtsman:
     def _draw(self, regions: Regions) -> Features:
         steps = self._ground_steps(regions.geometries)
         pixel_areas = np.abs(steps[:, 0, 0] * steps[:, 1, 1] - steps[:, 0, 1] * steps[:, 1, 0])
-        kept = ~self._too_small(regions.pixels * pixel_areas)
+        kept = ~self._too_small(pixel_areas * regions.pixels)
         traced = Features(
             regions.geometries,
             regions.codes,

@@ -1,0 +1,147 @@
+"""The starters' scores on real imagery, and what changes them."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyogrio
+import rasterio
+import shapely
+from rasterio.enums import Resampling
+
+import landtrace
+from benchmarks.footprints import corners
+from benchmarks.measure import LANDTRACE, Bench, report, run
+from landtrace.models.card import STARTERS
+from landtrace.raster.grid import Grid
+from landtrace.vector.read import read_polygons
+
+SCENES = {
+    "test/images/pardubice_r1c3.tif": "pardubice",
+    "val/images/pardubice_r0c2.tif": "pardubice",
+    "val/images/chateaugiron.tif": "chateaugiron",
+}
+
+
+def _scores(found: Path, image: Path, **options: Any) -> str:
+    truth = image.parents[1] / "masks" / image.name
+    classes = landtrace.assess(found, truth, classes="1=building,2=water", **options).classes
+    return " / ".join(f"{classes[name]['iou'] or 0:.3f}" for name in ("building", "water"))
+
+
+def starters(bench: Bench) -> None:
+    """Building / water IoU at default settings, and the buildings' polygons against the truth's."""
+    output, polygons = bench.folder / "map.tif", bench.folder / "map.gpkg"
+    for model in STARTERS:
+        for name, town in SCENES.items():
+            image = bench.real(name)
+            landtrace.segment(image, output, vectors=polygons, model=model)
+            report(f"{model}, {name}", _scores(output, image))
+            with rasterio.open(image) as source:
+                truth = read_polygons(
+                    bench.real(f"footprints/{town}.gpkg"), ["building"]
+                ).geometries
+                truth = shapely.union_all(
+                    truth[shapely.intersects(shapely.box(*source.bounds), truth)]
+                )
+                truth = truth.intersection(shapely.box(*source.bounds))
+            landtrace.vectorise(output, bench.folder / "raw.gpkg", shape="pixel")
+            for label, path in (("raw trace", bench.folder / "raw.gpkg"), ("fitted", polygons)):
+                found = read_polygons(path, ["building"]).geometries
+                both = truth.intersection(shapely.union_all(found)).area
+                iou = both / (truth.area + shapely.area(found).sum() - both)
+                counts = [corners(shapes) for shapes in (found, shapely.get_parts(truth))]
+                report(
+                    f"  {label}",
+                    f"IoU {iou:.4f}",
+                    *(f"corners: median {np.median(c):g}, all {c.sum()}" for c in counts),
+                )
+        forest = landtrace.segment(
+            bench.real("train/images/walferdange.tif"), output, model=model
+        ).pixels
+        report(
+            f"{model}, forest called building or water",
+            f"{1 - forest['background'] / sum(forest.values()):.3%}",
+        )
+
+
+def robustness(bench: Bench) -> None:
+    """One validation block with other settings and pixel sizes: IoU, seconds, and agreement."""
+    image, output = bench.real("val/images/pardubice_r0c2.tif"), bench.folder / "map.tif"
+    for model in STARTERS:
+        tile, default = landtrace.info(model).tile_size, None
+        variants: list[dict[str, Any]] = [
+            {},
+            {"precision": "fp32"},
+            {"overlap": tile // 2},
+            {"tile_size": tile // 2},
+            {"tta": True},
+        ]
+        for options in variants:
+            seconds = landtrace.segment(image, output, model=model, **options).seconds
+            with rasterio.open(output) as result:
+                found = result.read(1)
+            default = found if default is None else default
+            report(
+                f"{model} {options}",
+                _scores(output, image),
+                f"{seconds:.1f} s",
+                f"{np.mean(found == default):.3%}",
+            )
+        for metres in (0.25, 1.0):
+            landtrace.segment(_resampled(image, metres, bench), output, model=model)
+            report(f"{model} at {metres} m", _scores(output, image))
+
+
+def _resampled(image: Path, metres: float, bench: Bench) -> Path:
+    with rasterio.open(image) as source:
+        height, width = (round(side * source.res[0] / metres) for side in source.shape)
+        grid = Grid(source.height, source.width, source.transform, source.crs).resized(
+            (height, width)
+        )
+        pixels = source.read(out_shape=(3, height, width), resampling=Resampling.cubic)
+    with rasterio.open(
+        bench.folder / "resampled.tif",
+        "w",
+        "GTiff",
+        width,
+        height,
+        3,
+        grid.crs,
+        grid.transform,
+        "uint8",
+    ) as target:
+        target.write(pixels)
+    return bench.folder / "resampled.tif"
+
+
+def halves(bench: Bench) -> list[Path]:
+    """Areas of interest for Châteaugiron's northern and southern half."""
+    with rasterio.open(bench.real("val/images/chateaugiron.tif")) as source:
+        (west, south, east, north), crs = source.bounds, source.crs.to_wkt()
+    paths = [bench.folder / f"{half}.fgb" for half in ("north", "south")]
+    for path, edge in zip(paths, (north, south), strict=True):
+        half = shapely.box(west, (north + south) / 2, east, edge)
+        pyogrio.raw.write(path, shapely.to_wkb([half]), [], [], geometry_type="Polygon", crs=crs)
+    return paths
+
+
+def fine_tuning(bench: Bench) -> None:
+    """Three minutes on the buildings of Châteaugiron's northern half, scored on the southern."""
+    image, output, (north, south) = (
+        bench.real("val/images/chateaugiron.tif"),
+        bench.folder / "map.tif",
+        halves(bench),
+    )
+    other, tuned = bench.real("val/images/pardubice_r0c2.tif"), bench.folder / "tuned.safetensors"
+    labels = f"building={bench.real('footprints/chateaugiron.gpkg')}"
+    for starter in STARTERS:
+        options = ("--labels", labels, "--aoi", north, "--from", starter, "--minutes", 3)
+        report(starter, run(*LANDTRACE, "train", image, *options, "-o", tuned))
+        for label, model in (("before", starter), ("after", tuned)):
+            here = _scores(landtrace.segment(image, output, model=model, aoi=south).output, image)
+            report(
+                f"  {label}",
+                here,
+                f"Pardubice {_scores(landtrace.segment(other, output, model=model).output, other)}",
+            )
