@@ -31,10 +31,10 @@ def sizes(bench: Bench) -> None:
 
 
 def memory(bench: Bench) -> None:
-    """Peak memory on large, mostly empty scenes: every twentieth patch has imagery."""
+    """Peak memory on large, mostly empty scenes: 4,096 px of imagery every 32,768 px."""
 
     def filled(box: Box) -> bool:
-        return (box.top + box.left) // scenes.PATCH % 20 == 0
+        return max(box.top // scenes.PATCH % 16, box.left // scenes.PATCH % 16) < 2
 
     for shape in ((12_000, 12_000), (50_000, 50_000), (2_000, 400_000)):
         report(

@@ -1,11 +1,13 @@
 """Stopped jobs, in real processes."""
 
+import shutil
 import signal
 import subprocess
 
 import numpy as np
 import psutil
 import pytest
+import shapely
 
 import landtrace
 from landtrace.errors import Cancelled
@@ -147,6 +149,43 @@ def test_running_out_of_room_fails_cleanly(limit, paint, tmp_path):
     assert (tmp_path / "map.tif").read_bytes() == b"earlier" and not (
         tmp_path / "map.gpkg"
     ).exists()
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".fgb", ".shp", ".geojson", ".gpkg"])
+def test_on_a_disk_of_any_size_an_output_is_whole_or_absent(suffix, paint, tmp_path):
+    truth, disk = blobs((600, 600), size=30), tmp_path / "disk"
+    image, classes = write(tmp_path / "a.tif", painted(truth)), write(tmp_path / "c.tif", truth % 2)
+    count, output, outcomes = (
+        landtrace.vectorise(classes, tmp_path / "v.fgb").layers[0].features,
+        disk / f"a{suffix}",
+        set(),
+    )
+    disk.mkdir()
+    for kilobytes in range(8, 240, 4):
+        mount = ["mount", "-t", "tmpfs", "-o", f"size={kilobytes}k", "tmpfs", disk]
+        if not shutil.which("mount") or subprocess.run(mount, check=False).returncode:
+            pytest.skip("needs the right to mount a small disk")
+        try:
+            if suffix == ".tif":
+                assert np.array_equal(
+                    read(landtrace.segment(image, output, model=paint).output), truth
+                )
+            else:
+                layer = landtrace.vectorise(classes, output).layers[0].layer
+                assert (
+                    shapely.is_valid(
+                        features(output, layer if suffix == ".gpkg" else None)[0]
+                    ).sum()
+                    == count
+                )
+            outcomes.add("whole")
+            break
+        except (landtrace.LandtraceError, OSError):
+            outcomes.add("absent")
+            assert not output.exists()
+        finally:
+            subprocess.run(["umount", "-l", disk], check=True)
+    assert outcomes == {"whole", "absent"}
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_local_result(scene, tmp_path):

@@ -302,6 +302,11 @@ def test_layers_that_only_qgis_can_read(qgis, paint, tmp_path):
                 "OUTPUT": f"{folder}/memory.tif",
             },
         )
+        rare = f"{folder}/a.kea" if gdal.GetDriverByName("KEA") else f"{folder}/a.img"
+        gdal.Translate(rare, image)  # rasterio's wheels cannot read KEA
+        processing.run(
+            "landtrace:onnx", {"INPUT": rare, "MODEL": model, "OUTPUT": f"{folder}/rare.tif"}
+        )
         photo = QgsRasterLayer(image, "photo")
         QgsProject.instance().addMapLayer(photo)
         calculated = processing.run(
@@ -321,6 +326,7 @@ def test_layers_that_only_qgis_can_read(qgis, paint, tmp_path):
         folder=tmp_path,
     )
     assert np.array_equal(read(tmp_path / "memory.tif"), TRUTH)
+    assert np.array_equal(read(tmp_path / "rare.tif"), TRUTH)
     assert np.array_equal(read(tmp_path / "virtual.tif"), TRUTH == 1)
 
 

@@ -183,6 +183,12 @@ def test_a_truncated_file_is_refused_and_leaves_nothing(name, profile, segment, 
     assert list(tmp_path.glob("out/*")) == []
 
 
+def test_a_map_is_not_taken_for_imagery(segment, paint, tmp_path):
+    segment(write(tmp_path / "a.tif", painted(TRUTH)))
+    with pytest.raises(landtrace.InputError, match="a map that Landtrace made"):
+        landtrace.segment(tmp_path / "out" / "map.tif", tmp_path / "again.tif", model=paint)
+
+
 def test_a_virtual_raster_whose_source_is_gone_is_refused(segment, tmp_path):
     rasterio.shutil.copy(
         write(tmp_path / "a.tif", painted(TRUTH)), tmp_path / "a.vrt", driver="VRT"

@@ -9,7 +9,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 
 
 def prepare_process() -> None:
@@ -25,6 +25,7 @@ def prepare_process() -> None:
     # glibc would otherwise map and zero fresh pages for the output of every layer of a network.
     if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_MAX, 0)
-        mallopt(M_TRIM_THRESHOLD, 2**29)
+        # Layers' outputs stay below this; blocks' arrays are larger, and go back to the system.
+        mallopt(M_MMAP_THRESHOLD, 40 * 2**20) or mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        mallopt(M_TRIM_THRESHOLD, 2**28)
         mallopt(M_ARENA_MAX, 1)

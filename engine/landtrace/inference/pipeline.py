@@ -91,6 +91,8 @@ def segment(
     locations = [inputs] if isinstance(inputs, str | Path) else list(inputs)
     with gdal_settings(), Scene(locations, settings, card) as scene, ExitStack() as stack:
         plan = Plan(scene, card, settings, read_area(aoi, scene.grid))
+        if scene.grid.crs is None:
+            log.warning("The input has no CRS, so the outputs have none either.")
         tags = _provenance(locations, path, card, plan, settings)
         placeless = replace(settings, device="auto", scheduler=None)  # any device may go on
         wanted = (sorted(map(str, layers.values())), bool(probabilities))

@@ -11,6 +11,7 @@ from landtrace.errors import InputError
 from landtrace.models.card import WHITE
 from landtrace.options import ReadOptions
 from landtrace.raster.bands import choose_bands
+from landtrace.raster.classmap import MADE_BY
 from landtrace.raster.collar import HALO, Collar, Mask, find_collars
 from landtrace.raster.grid import Box
 from landtrace.raster.sample import Sample
@@ -33,6 +34,10 @@ class Imagery:
                 f"{source.name} has bands of type"
                 f" {', '.join(sorted(set(dataset.dtypes)))}; expected"
                 " real numbers of one type. Convert it with gdal_translate -ot."
+            )
+        if MADE_BY in dataset.tags():
+            raise InputError(
+                f"{source.name} is a map that Landtrace made. Give the imagery instead."
             )
         self.bands = choose_bands(source, self._sample, bands, options.bands)
         first = self.bands.indexes[0]

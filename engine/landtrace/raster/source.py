@@ -129,7 +129,7 @@ class Source:
     def _check(self, dataset: DatasetReader) -> None:
         if not dataset.count:
             inside = ", ".join(dataset.subdatasets[:5]) or "none"
-            raise InputError(
+            raise UnknownFormatError(
                 f"{self.name} has no bands of its own. Give one of its rasters: {inside}."
             )
         if max(dataset.shape) > MAX_SIDE:

@@ -1,5 +1,6 @@
 """Writing blocks, and assembling them into a Cloud-Optimized GeoTIFF."""
 
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,6 +72,15 @@ class RasterFile:
         """Stream the block files into the draft. Where there is no block, there is nodata."""
         if not self.probabilities:
             tags = {**tags, **classes_tag(classes)}
+        # GDAL crashes if the disk fills while it writes overviews. It stores them twice for a time.
+        tiles = (grid.height // COG_TILE + 1) * (grid.width // COG_TILE + 1)
+        needed = 3 * sum(path.stat().st_size for path in blocks.values()) + 2**16
+        needed += tiles * (8000 * len(classes) if self.probabilities else 2500)
+        if needed > shutil.disk_usage(self.draft.parent).free:
+            raise LandtraceError(
+                f"Writing {self.final} may take {needed / 1e6:,.1f} MB, and its disk has less room."
+                " Free some space and run again: the finished blocks are kept."
+            )
         mosaic = self._describe(grid, blocks, classes, tags)
         try:
             with gdal_settings():

@@ -1,5 +1,6 @@
 """Writing polygon layers in the format that a file's extension names."""
 
+import shutil
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -110,9 +111,19 @@ class VectorFile:
         if packaged:
             geopackage.set_style(path, layer.name, layer.style)
         else:
+            self._check_whole(path)
             path.with_suffix(".qml").write_text(layer.style, "utf-8")
             if record:
                 coverage_sidecar(path).write_text(record, "utf-8")
+
+    def _check_whole(self, path: Path) -> None:
+        """These drivers do not report a disk that fills up while they close the file."""
+        whole = shutil.disk_usage(path.parent).free > 0
+        if whole and self._driver == "FlatGeobuf":  # it has freed its own scratch file since
+            count = pyogrio.read_info(path)["features"]
+            whole = count < 1 or len(pyogrio.raw.read(path, fids=[count - 1])[2]) == 1
+        if not whole:
+            raise LandtraceError(f"Cannot write {self._final}: its disk is full.")
 
     def _publish(self, draft: Path, final: Path) -> None:
         if self._shared and self._write:
