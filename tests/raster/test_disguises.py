@@ -11,7 +11,8 @@ from rasterio.warp import Resampling, calculate_default_transform, reproject, tr
 import landtrace
 from tests.scenes import features, iou, read, write
 
-WINDOW = rasterio.windows.Window(250, 1380, 768, 768)  # houses, flats and the river
+SIDE = 1200  # in a much smaller window, one doubtful roof decides the IoU
+WINDOW = rasterio.windows.Window(700, 500, SIDE, SIDE)  # houses, flats and ponds
 RGBA = ["red", "green", "blue", "alpha"]
 
 
@@ -42,7 +43,9 @@ class Clean:
     def warped(self, path, crs=None, transform=None, shape=None, **profile):
         if transform is None:
             bounds = rasterio.transform.array_bounds(*self.pixels.shape[1:], self.transform)
-            transform, width, height = calculate_default_transform(self.crs, crs, 768, 768, *bounds)
+            transform, width, height = calculate_default_transform(
+                self.crs, crs, SIDE, SIDE, *bounds
+            )
             shape = (height, width)
         pixels = np.zeros((3, *shape), np.uint8)
         grids = {"src_transform": self.transform, "src_crs": self.crs, "dst_transform": transform}
@@ -52,9 +55,9 @@ class Clean:
         return self.save(path, pixels, transform, crs, **profile)
 
     def scaled(self, path, x, y=None):
-        shape = (round(768 / (y or x)), round(768 / x))
+        shape = (round(SIDE / (y or x)), round(SIDE / x))
         return self.warped(
-            path, None, self.transform * Affine.scale(768 / shape[1], 768 / shape[0]), shape
+            path, None, self.transform * Affine.scale(SIDE / shape[1], SIDE / shape[0]), shape
         )
 
     def framed(self, path, value, dtype=np.uint8, gain=1, **profile):
@@ -88,7 +91,7 @@ class Clean:
         return path
 
     def in_square_degrees(self, path):
-        bounds = rasterio.transform.array_bounds(768, 768, self.transform)
+        bounds = rasterio.transform.array_bounds(SIDE, SIDE, self.transform)
         west, south, east, north = transform_bounds(self.crs, "EPSG:4326", *bounds)
         shape = (int((north - south) / 4.5e-6), int((east - west) / 4.5e-6))
         return self.warped(
@@ -96,12 +99,12 @@ class Clean:
         )
 
     def rotated(self, path):
-        turn = Affine.translation(384, 384) * Affine.rotation(20) * Affine.translation(-500, -500)
-        return self.warped(path, None, self.transform * turn, (1000, 1000), nodata=0)
+        turn = Affine.translation(600, 600) * Affine.rotation(20) * Affine.translation(-780, -780)
+        return self.warped(path, None, self.transform * turn, (1560, 1560), nodata=0)
 
 
 def feathered():
-    edge = np.minimum(np.arange(768) + 1, 768 - np.arange(768))
+    edge = np.minimum(np.arange(SIDE) + 1, SIDE - np.arange(SIDE))
     return (np.minimum.outer(edge, edge) * 255 / 60).clip(1, 255)
 
 
@@ -123,10 +126,10 @@ SAME_PIXELS = {
     "infrared 0 over water": lambda c, p: c.with_band(p, c.pixels[1] * (c.map != 2)),
     "feathered alpha": lambda c, p: c.with_band(p, feathered()),
     "south up": lambda c, p: c.save(
-        p, c.pixels[:, ::-1], c.transform * Affine(1, 0, 0, 0, -1, 768)
+        p, c.pixels[:, ::-1], c.transform * Affine(1, 0, 0, 0, -1, SIDE)
     ),
     "quarter turn": lambda c, p: c.save(
-        p, np.rot90(c.pixels, 1, (1, 2)), c.transform * Affine(0, -1, 768, 1, 0, 0)
+        p, np.rot90(c.pixels, 1, (1, 2)), c.transform * Affine(0, -1, SIDE, 1, 0, 0)
     ),
     "feet": lambda c, p: c.save(p, None, Affine.scale(3937 / 1200) * c.transform, FEET),
     "tiled": lambda c, p: c.copied(p, "COG"),
@@ -172,5 +175,5 @@ def test_a_disguised_scene_gives_the_clean_map(disguise, block_size, clean, tmp_
     assert min(iou(found, clean.map, value) for value in (1, 2)) >= 0.85
     assert area == pytest.approx(clean.area, rel=0.08)
     if "collar" in disguise or "frame" in disguise:
-        outside = np.pad(np.zeros((768, 768), bool), ((70, 90), (130, 40)), constant_values=True)
+        outside = np.pad(np.zeros((SIDE, SIDE), bool), ((70, 90), (130, 40)), constant_values=True)
         assert (read(tmp_path / "map.tif")[outside] == 255).mean() >= 0.999

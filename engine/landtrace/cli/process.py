@@ -6,10 +6,13 @@ import ctypes
 import os
 import platform
 import sys
+import threading
+import time
 from importlib.util import find_spec
 from pathlib import Path
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
+TRIM_SECONDS = 4
 
 
 def prepare_process() -> None:
@@ -24,8 +27,17 @@ def prepare_process() -> None:
         os.environ.setdefault(name, "8192")
     # glibc would otherwise map and zero fresh pages for the output of every layer of a network.
     if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
+        libc = ctypes.CDLL(None)
+        mallopt = libc.mallopt
         # Layers' outputs stay below this; blocks' arrays are larger, and go back to the system.
         mallopt(M_MMAP_THRESHOLD, 40 * 2**20) or mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(M_TRIM_THRESHOLD, 2**28)
         mallopt(M_ARENA_MAX, 1)
+        threading.Thread(target=_trim, args=[libc], daemon=True).start()
+
+
+def _trim(libc: ctypes.CDLL) -> None:
+    """Give back the holes in the heap now and then, or a long job's memory would creep up."""
+    while True:
+        time.sleep(TRIM_SECONDS)
+        libc.malloc_trim(0)
