@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -201,6 +202,28 @@ def test_fine_tuning_adds_a_class_and_does_not_unlearn_one_without_labels(town, 
     found = read(landtrace.segment(image, tmp_path / "map.tif", model=model).output)
     assert iou(found, truth, 2) > 0.8
     assert iou(found, pools * 5, 5) > 0.7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("starter", ["msnet", "mfpinet"])
+def test_fine_tuning_on_a_dry_towns_buildings_keeps_water_elsewhere(starter, data, tmp_path):
+    dry, wet = (data / f"val/images/pardubice_{block}.tif" for block in ("r2c1", "r0c2"))
+    labels, changes = (
+        f"building={data}/footprints/pardubice.gpkg",
+        ["validation.times=1", "validation.megapixels=0.1"],
+    )
+    model = landtrace.train(
+        dry,
+        tmp_path / "m.safetensors",
+        labels=labels,
+        from_model=starter,
+        steps=30,
+        changes=changes,
+    ).model
+    window = np.s_[1200:1700, 950:1450]
+    ponds = write(tmp_path / "ponds.tif", read(wet, None)[:, *window])
+    found = read(landtrace.segment(ponds, tmp_path / "map.tif", model=model).output)
+    assert iou(found, read(data / "val/masks" / wet.name)[window], 2) > 0.7
 
 
 def test_a_frozen_encoder_does_not_change(folder, tmp_path):

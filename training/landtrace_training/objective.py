@@ -4,9 +4,13 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from landtrace.networks import Network
 from landtrace_training.recipe import OptimiserTable
+
+NEVER = -1e4
+MEMORY_WEIGHT = 0.2
 
 
 def targets(labels: Tensor, classes: int) -> Tensor:
@@ -14,13 +18,17 @@ def targets(labels: Tensor, classes: int) -> Tensor:
     return (labels[:, None] == torch.arange(classes, device=labels.device)[:, None, None]).float()
 
 
-def remembering(truth: Tensor, original: Tensor, vague: Sequence[int]) -> Tensor:
-    """Share the background among the `vague` classes as the `original` model's logits do.
+def remembering(logits: Tensor, original: Tensor, vague: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Logits in which the `vague` classes count as the first, and the cost of forgetting them.
 
-    The first of them is the background; the others have no labels, so "background" may mean them.
+    The first is the background; the others have no labels, so "background" may mean them. Their
+    logits are held to the `original` model's against the background's, also where they are absent.
     """
-    shared = truth[:, vague[:1]] * original[:, vague].float().softmax(1)
-    return truth.index_copy(1, torch.tensor(vague, device=truth.device), shared)
+    logits, index = logits.float().contiguous(), torch.tensor(vague, device=logits.device)
+    new, old = logits[:, vague], original[:, vague].float()
+    drift = functional.smooth_l1_loss(new[:, 1:] - new[:, :1], old[:, 1:] - old[:, :1])
+    merged = logits.index_fill(1, index, NEVER).index_copy(1, index[:1], new.logsumexp(1, True))
+    return merged, MEMORY_WEIGHT * drift
 
 
 def segmentation_loss(logits: Tensor, truth: Tensor, dice: float) -> Tensor:

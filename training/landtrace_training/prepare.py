@@ -27,7 +27,7 @@ PIECE = 2048
 MARGIN = 96
 """The model pixels round the outermost polygons that still count as labelled."""
 SYNTHETIC_SEED = 1000
-SYNTHETIC_SIDE = 3072
+SYNTHETIC_SIDE = 2560
 
 
 @dataclass
@@ -96,7 +96,11 @@ class Reader:
     def synthetic(self, dtype: str) -> list[Sheet]:
         """A synthetic town, if the model's bands and classes are the town's."""
         keys = [entry.key for entry in self.classes.classes]
-        if self.bands != ("red", "green", "blue") or keys != ["background", "building", "water"]:
+        if self.bands != ("red", "green", "blue") or keys[:3] != [
+            "background",
+            "building",
+            "water",
+        ]:
             return []
         assert (keys.index("building"), keys.index("water")) == (BUILDING, WATER)
         sheet = self._create(SYNTHETIC, (SYNTHETIC_SIDE, SYNTHETIC_SIDE), dtype)

@@ -60,7 +60,7 @@ def _sheet_shares(
     sheets: Sequence[Sheet], areas: NDArray[np.float64], table: SamplingTable
 ) -> NDArray[np.float64]:
     """Each named place gets its share, and all other sheets the rest, by labelled area."""
-    shares = {**table.places, SYNTHETIC: table.synthetic_share}
+    shares = {**table.places, SYNTHETIC: table.synthetic_share or 0.001}
     places = [next((p for p in shares if fnmatch(sheet.name, p)), "") for sheet in sheets]
     shares[""] = max(1 - sum(shares[place] for place in set(places) if place), 0.01)
     names, place_of = np.unique(places, return_inverse=True)

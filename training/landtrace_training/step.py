@@ -27,7 +27,10 @@ MAX_BAD_STEPS = 3
 
 
 class Learner:
-    """`vague` lists the background's index and those of classes that must not be unlearnt."""
+    """`vague` lists the background's index and those of classes that must not be unlearnt.
+
+    The first `known` classes are the original model's.
+    """
 
     def __init__(
         self,
@@ -36,13 +39,17 @@ class Learner:
         device: Device,
         *,
         vague: list[int],
+        known: int,
         freeze: bool,
         shared: bool,
     ) -> None:
-        self._recipe, self._device, self._vague = recipe, device, vague
+        self._recipe, self._device, self._vague, self._known = recipe, device, vague, known
         layout: dict[str, Any] = {"memory_format": torch.channels_last}
         self.network = model.network.to(device.where, **layout).train()
         self._original = copy.deepcopy(self.network).fold().to(**layout) if vague[1:] else None
+        for layer in self.network.modules() if vague[1:] else ():
+            if isinstance(layer, nn.BatchNorm2d):  # statistics of imagery without a class erase it
+                layer.eval()
         if freeze and self.network.encoding_part is not None:
             self.network.encoding_part.requires_grad_(False).eval()
         self._forward: nn.Module = DistributedDataParallel(self.network) if shared else self.network
@@ -67,13 +74,17 @@ class Learner:
             pixels, labels.to(where), crop, self._recipe.augmentation, seed, self._water
         )
         inputs = self._standardise(pixels * WHITE, labels != EMPTY)
+        for index in self._vague[1:]:  # the synthetic town's labels of it
+            labels = labels.masked_fill(labels == index, self._vague[0])
         truth = targets(labels, self.network.classes)
         try:
             with torch.autocast(where.type, dtype, enabled=dtype != torch.float32):
                 logits = self._forward(inputs)
-                if self._original is not None:
-                    truth = remembering(truth, self._original(inputs), self._vague)
-            loss = segmentation_loss(logits, truth, table.dice)
+                original = None if self._original is None else self._original(inputs)
+            drift: Tensor | float = 0.0
+            if original is not None:
+                logits, drift = remembering(logits, original, self._vague)
+            loss = segmentation_loss(logits, truth, table.dice) + drift
             self._scaler.scale(loss).backward()
         except torch.OutOfMemoryError as error:
             raise LandtraceError(
@@ -90,7 +101,16 @@ class Learner:
                 " optimiser.learning_rate."
             )
         if sound or self._scaler.is_enabled():  # the scaler skips an overflowing step by itself
-            self._scaler.step(self.optimiser)
+            self._update()
         self._scaler.update()
         self.optimiser.zero_grad()
         return float(loss.detach())
+
+    @torch.no_grad()
+    def _update(self) -> None:
+        """Only a new class's row of the last layer keeps its higher rate; it would wreck the others."""
+        rows = [parameter[: self._known] for parameter in self.network.head.parameters()]
+        before = [row.clone() for row in rows]
+        self._scaler.step(self.optimiser)
+        for row, earlier in zip(rows, before, strict=True):
+            row.lerp_(earlier, 1 - 1 / self._recipe.optimiser.head_factor)

@@ -143,6 +143,7 @@ class _Trainee:
                 job.recipe,
                 device,
                 vague=vague,
+                known=len(read_card(job.origin).classes) if job.origin else 0,
                 freeze=job.options.freeze_encoder,
                 shared=team.size > 1,
             ),

@@ -69,9 +69,9 @@ class Draughtsman:
         self, grid: Grid, options: ShapeOptions, buildings: list[int], tolerance: float | None
     ) -> None:
         self._grid, self._options, self._buildings = grid, options, buildings
-        self._blurred = bool(tolerance)
         sizes = np.nan_to_num(grid.ground_size, nan=1.0)
         self._coarseness = max(1.0, (tolerance or 0) / sizes.max())
+        self._blur = min(1.0, float((tolerance or 0) / sizes.max()))
         self._reach = 2 * MAX_MOVE * self._coarseness * sizes.max() / sizes.min()
         self._cell = max(1.0, GROUND_CELL / sizes.max())
         self._held: list[_Claims] = []
@@ -144,7 +144,7 @@ class Draughtsman:
         frames: Any = np.linalg.cholesky(steps.mT @ steps).mT
         frames /= self._coarseness * np.hypot(steps[:, 0], steps[:, 1]).max(1)[:, None, None]
         frames = np.ascontiguousarray(frames.repeat(np.diff(polygons), axis=0))
-        points, rings, fitted = fit_rings(points, rings.astype(np.int64), frames, self._blurred)
+        points, rings, fitted = fit_rings(points, rings.astype(np.int64), frames, self._blur)
         walls = polygons_of(points, rings, polygons)
         walls[(fitted[polygons[:-1]] == 0) | ~shapely.is_valid(walls)] = None
         return walls

@@ -35,12 +35,12 @@ CIRCLE_VERTICES = 32
 
 @kernel
 def fit_rings(
-    points: Floats, ring_starts: Ints, frames: Floats, blurred: bool
+    points: Floats, ring_starts: Ints, frames: Floats, blur: float
 ) -> tuple[Floats, Ints, Ints]:
     """Fit closed rings. `frames` (rings, 2, 2) turn pixel steps into tolerance pixels.
 
-    `blurred` says that a network drew them, with rounded corners and wavering walls. Other rings
-    are fitted closely, unless that shows them to be of the same kind.
+    If a network drew them, with rounded corners and wavering walls, `blur` is its pixel's size, at
+    most 1. Otherwise it is 0, and rings are fitted closely unless they prove to be of that kind.
 
     Returns the new rings, and 1 for each that was fitted; the others come back unchanged.
     """
@@ -51,8 +51,9 @@ def fit_rings(
         corners = corners_along(ring)
         (a, b), (c, d) = frames[index, 0], frames[index, 1]
         evidence = _evidence(corners, a, b, c, d)
-        crisp = evidence[:0] if blurred else _fit(evidence, 1.0)
-        for thrift in LOOSE_PRICES if blurred or _wavers(crisp) else CLOSE_PRICES:
+        crisp = evidence[:0] if blur else _fit(evidence, 1.0)
+        for price in LOOSE_PRICES if blur or _wavers(crisp) else CLOSE_PRICES:
+            thrift = 1 + (price - 1) * blur**4 if blur else price
             outline = crisp if thrift == 1 and len(crisp) else _fit(evidence, thrift)
             if len(outline) >= 3 and _stays_close(evidence, outline):
                 ring, fitted[index] = np.empty((len(outline) + 1, 2)), 1
