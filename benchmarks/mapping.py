@@ -1,9 +1,6 @@
 """From file to raster and polygons, beside the peers, on the same weights and scene."""
 
 import sys
-import warnings
-from pathlib import Path
-from typing import Any
 
 import rasterio
 import torch
@@ -15,11 +12,10 @@ from benchmarks.environments import environment_with
 from benchmarks.measure import LANDTRACE, Bench, best_of, report, run
 from landtrace.inference.device import choose_devices
 from landtrace.inference.runtime import TorchPredictor
-from landtrace.models.export import Standalone
-from landtrace.models.file import load_model
 from landtrace.networks import build_network
 from landtrace.options import DeviceOptions
 from landtrace_training.architectures import ARCHITECTURES
+from tasks import ROOT
 
 
 def end_to_end(bench: Bench) -> None:
@@ -40,10 +36,10 @@ def end_to_end(bench: Bench) -> None:
         ),
     }
     if python := environment_with(bench, "geoai-py"):
-        command = (python, peers.__file__, "geoai", _scripted(bench), scene, maps["geoai"], 64)
+        command = (python, peers.__file__, "geoai", "msnet", scene, maps["geoai"], 64)
         commands["geoai"] = ("geoai at the same overlap, with polygons", command)
     for name, (label, arguments) in commands.items():
-        measured = run(*arguments)
+        measured = run(*arguments, env={"PYTHONPATH": str(ROOT / "engine")})
         with rasterio.open(maps[name]) as one, rasterio.open(maps["fp32"]) as other:
             report(label, measured, f"agrees on {(one.read(1) == other.read(1)).mean():.3%}")
 
@@ -70,14 +66,3 @@ def networks(bench: Bench) -> None:
 
 def _megapixels_a_second(network: nn.Module | TorchPredictor, tiles: torch.Tensor) -> float:
     return tiles[:, 0].numel() / 1e6 / best_of(5, lambda: network(tiles).sum().item())
-
-
-def _scripted(bench: Bench) -> Path:
-    """The starter as geoai wants it: logits for pixels divided by 255."""
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")
-        jit: Any = torch.jit
-        network = Standalone(load_model("msnet"), softmax=False)
-        traced = jit.trace(network, torch.rand(4, 3, peers.TILE, peers.TILE), check_trace=False)
-        jit.save(traced, bench.folder / "msnet.pt")
-    return bench.folder / "msnet.pt"

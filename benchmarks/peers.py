@@ -1,6 +1,6 @@
 """The peers' loops, each run as a process of its own: `python peers.py NAME ARGUMENT...`.
 
-This file imports nothing of Landtrace's, as the peers run in environments of their own.
+Each imports what it needs, as the peers run in environments of their own.
 """
 
 import importlib
@@ -36,14 +36,16 @@ def onnx_loop(model: str, source: str, target: str) -> None:
 
 
 def geoai_loop(model: str, source: str, target: str, overlap: str) -> None:
-    """geoai-py's windowed inference and its polygons, on a TorchScript copy of the network."""
+    """geoai-py's windowed inference and its polygons, on the same network in float32."""
     import torch
+
+    from landtrace.models.export import Standalone
+    from landtrace.models.file import load_model
 
     geoai: Any = importlib.import_module("geoai")
     train: Any = importlib.import_module("geoai.train")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    jit: Any = torch.jit
-    network = jit.load(model, device)
+    network = Standalone(load_model(model), softmax=False).to(device)
     train.semantic_inference_on_geotiff(
         network,
         source,

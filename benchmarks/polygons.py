@@ -26,7 +26,7 @@ POLYGONIZE = """
 import sys, time
 from osgeo_utils.gdal_polygonize import gdal_polygonize
 started = time.perf_counter()
-gdal_polygonize(sys.argv[1], 1, sys.argv[2], "GPKG", "polygons", "DN", quiet=True, overwrite=True)
+gdal_polygonize(sys.argv[1], dst_filename=sys.argv[2], driver_name="GPKG", quiet=True)
 print(time.perf_counter() - started)
 """
 

@@ -94,7 +94,8 @@ def load_data(
         split = replace(split, val=parts["given"], method="the data given as --val")
     _describe(split, classes)
     assert reader.bands is not None
-    # A model is reminded of a class with no labels by the synthetic town, which has both of its own.
+    # A model is reminded of a class with no labels by the synthetic town, which has both of its
+    # own.
     wanted = recipe.sampling.synthetic_share or classes.unlabelled
     extra = reader.synthetic(train[0].dtype) if wanted else []
     return Data(split, extra, classes, reader.bands, pixel_size)

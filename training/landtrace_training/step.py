@@ -108,7 +108,9 @@ class Learner:
 
     @torch.no_grad()
     def _update(self) -> None:
-        """Only a new class's row of the last layer keeps its higher rate; it would wreck the others."""
+        """Only a new class's row of the last layer keeps its higher rate; it would wreck the
+        others.
+        """
         rows = [parameter[: self._known] for parameter in self.network.head.parameters()]
         before = [row.clone() for row in rows]
         self._scaler.step(self.optimiser)

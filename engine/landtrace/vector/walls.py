@@ -30,6 +30,8 @@ BAND = 0.999
 LOOSE_PRICES = (6.0, 3.5, 2.0, 1.0)
 CLOSE_PRICES = (1.0, 0.5, 0.3, 0.15)
 """The factors on a wall's price to try in turn, until the outline stays near the trace."""
+FINE_PRICES = (0.3, 0.2, 0.1, 0.05)
+"""For input coarser than the model, where a house is a few pixels and each one counts."""
 CIRCLE_VERTICES = 32
 
 
@@ -52,8 +54,8 @@ def fit_rings(
         (a, b), (c, d) = frames[index, 0], frames[index, 1]
         evidence = _evidence(corners, a, b, c, d)
         crisp = evidence[:0] if blur else _fit(evidence, 1.0)
-        for price in LOOSE_PRICES if blur or _wavers(crisp) else CLOSE_PRICES:
-            thrift = 1 + (price - 1) * blur**4 if blur else price
+        close = FINE_PRICES if blur else CLOSE_PRICES
+        for thrift in LOOSE_PRICES if blur > 0.8 or _wavers(crisp) else close:
             outline = crisp if thrift == 1 and len(crisp) else _fit(evidence, thrift)
             if len(outline) >= 3 and _stays_close(evidence, outline):
                 ring, fitted[index] = np.empty((len(outline) + 1, 2)), 1
@@ -114,7 +116,7 @@ def _fit(points: Floats, thrift: float) -> Floats:
     cuts, _ = _cut(sums, math.nan, price, 0.0)
     main = _main_direction(sums, cuts) if len(cuts) > 4 else _tightest_direction(points)
     cuts, cost = _cut(sums, main, price, slant)
-    circle = _circle(points, cost - 3 * price, 5 if thrift <= 1 else 12)  # blur rounds small houses
+    circle = _circle(points, cost - 3 * price, 5 if thrift == 1 else 12)  # blur rounds small houses
     if len(circle):
         return circle
     if len(cuts) < 5 and (len(cuts) < 4 or len(points) < 40 or thrift > 1):
