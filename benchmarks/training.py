@@ -43,7 +43,7 @@ class Crops(Dataset[Any]):
                 (start, start + self.side)
                 for start in rng.integers(np.subtract(image.shape, self.side))
             ]
-            pixels, labels = image.read(window=window), mask.read(1, window=window)
+            pixels, labels = image.read(window=tuple(window)), mask.read(1, window=tuple(window))
         flips = [axis for axis in (-1, -2) if rng.random() < 0.5]
         return torch.from_numpy(pixels).flip(flips) / 255, torch.from_numpy(labels).flip(
             flips
@@ -54,7 +54,7 @@ def throughput(bench: Bench) -> None:
     """The default recipe's batches, with all of its augmentation, against flips only."""
     folder, table = bench.real("val"), load_recipe("default").sampling
     gpu = torch.cuda.is_available()
-    steps, pixels = 200 if gpu else 24, table.batch_size * table.crop_size**2 / 1e6
+    steps, pixels = 200 if gpu else 16, table.batch_size * table.crop_size**2 / 1e6
     for name in ("msnet", "mfpinet", "unet"):
         arch, device = ARCHITECTURES[name], "cuda" if gpu else "cpu"
         network = build_network(arch.network, 3, 3, arch.settings).to(device)
