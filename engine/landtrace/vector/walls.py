@@ -25,7 +25,7 @@ MAX_SHIFT = 3.2
 """How far a point may lie from the fitted outline; pixel corners add up to 0.7."""
 ROUNDED_CORNER = 1.6
 """A cut across a right angle is taken for blur unless it is deeper than this."""
-BAND = 0.999
+BAND = 0.9999
 """A straight wall's points lie in a band less than a pixel wide."""
 LOOSE_PRICES = (6.0, 3.5, 2.0, 1.0)
 CLOSE_PRICES = (1.0, 0.5, 0.3, 0.15)
@@ -121,7 +121,7 @@ def _fit(points: Floats, thrift: float) -> Floats:
         return circle
     if len(cuts) < 5 and (len(cuts) < 4 or len(points) < 40 or thrift > 1):
         return _rectangle(points, main)
-    cuts = _without_steps(sums, cuts)
+    cuts = _without_steps(points, sums, cuts)
     return _corners(points, cuts, _lines(points, sums, cuts, main, slant), thrift > 1)
 
 
@@ -184,12 +184,20 @@ def _cut(sums: Floats, main: float, price: float, slant: float) -> tuple[list[in
 
 
 @kernel
-def _without_steps(sums: Floats, cuts: list[int]) -> list[int]:
+def _without_steps(points: Floats, sums: Floats, cuts: list[int]) -> list[int]:
     """Join neighbouring walls that one straight line explains as well as the grid allows."""
     kept = cuts[:1]
     for i in range(1, len(cuts) - 1):
-        total, u, v = _scatter(sums, kept[-1], cuts[i + 1])
-        straight = total - math.hypot(u, v) <= 1.02 * PIXEL_NOISE * (cuts[i + 1] - kept[-1])
+        trim = 2 * (cuts[i + 1] - kept[-1] > 40)  # a long wall's ends may belong to its corners
+        total, u, v = _scatter(sums, kept[-1] + trim, cuts[i + 1] - trim)
+        joined = points[kept[-1] + trim : cuts[i + 1] - trim]
+        noisiness = (total - math.hypot(u, v)) / (PIXEL_NOISE * len(joined))
+        straight = noisiness <= 1.02
+        if 1.02 < noisiness < 2:  # a wall with two or three steps: look for the band itself
+            for tilt in range(-30, 31):
+                across = math.atan2(v, u) / 2 + math.pi / 2 + tilt / (40 * len(joined))
+                low, high = _extent(joined, across)
+                straight |= high - low < 1.05 * BAND
         if not straight or len(kept) + len(cuts) - i <= 5:
             kept.append(cuts[i])
     kept.append(cuts[-1])
