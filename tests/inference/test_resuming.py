@@ -1,13 +1,18 @@
 """Stopped jobs, in real processes."""
 
+import os
 import shutil
 import signal
 import subprocess
+from unittest import mock
 
+import dask
 import numpy as np
 import psutil
 import pytest
 import shapely
+import torch
+from distributed import LocalCluster
 
 import landtrace
 from landtrace.errors import Cancelled
@@ -188,8 +193,13 @@ def test_on_a_disk_of_any_size_an_output_is_whole_or_absent(suffix, paint, tmp_p
     assert outcomes == {"whole", "absent"}
 
 
+@mock.patch.dict(os.environ)  # Dask changes it for its workers
 def test_a_cluster_that_loses_a_worker_gives_the_local_result(scene, tmp_path):
-    from distributed import LocalCluster
+    # The same number of threads gives the same rounding, so the maps can be compared exactly.
+    threads = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(torch.get_num_threads()))
+    dask.config.set(
+        {"distributed.nanny.pre-spawn-environ": threads | {"OMP_WAIT_POLICY": "PASSIVE"}}
+    )
 
     local = {
         "host": "127.0.0.1",
