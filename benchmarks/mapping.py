@@ -11,7 +11,7 @@ from benchmarks import peers, scenes
 from benchmarks.environments import environment_with
 from benchmarks.measure import LANDTRACE, Bench, best_of, report, run
 from landtrace.inference.device import choose_devices
-from landtrace.inference.runtime import TorchPredictor
+from landtrace.inference.predictor import TorchPredictor
 from landtrace.networks import build_network
 from landtrace.options import DeviceOptions
 from landtrace_training.architectures import ARCHITECTURES

@@ -356,6 +356,14 @@ class SegmentOptions(DeviceOptions, ReadOptions, ShapeOptions):
         "Average flips and turns (8 times the work)",
         "Average the predictions for all flips and quarter turns: eight times the work.",
     )
+    compile: Literal["auto", "always", "never"] = _choice(
+        "Compile for the GPU",
+        "'auto' compiles the network when the job is long enough to repay the wait. It needs"
+        " Triton, and does nothing on the CPU.",
+        "auto",
+        "always",
+        "never",
+    )
     scheduler: str | None = _text(
         "Dask scheduler's address",
         "Run the blocks on this Dask cluster, whose workers share the input's and"

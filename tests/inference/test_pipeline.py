@@ -43,9 +43,9 @@ TURNS = [
 @pytest.fixture
 def tiles_seen(monkeypatch):
     """Counts the tiles that reach a network."""
-    counts, predict = [], Runtime.predict
+    counts, batch = [], Runtime._batch
     monkeypatch.setattr(
-        Runtime, "predict", lambda s, tiles, v: counts.append(len(tiles)) or predict(s, tiles, v)
+        Runtime, "_batch", lambda s, tiles, v: counts.append(len(tiles)) or batch(s, tiles, v)
     )
     return counts
 

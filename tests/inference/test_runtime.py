@@ -4,7 +4,8 @@ import torch
 import landtrace
 from landtrace.inference.device import Device
 from landtrace.inference.orientation import Orientation
-from landtrace.inference.runtime import Runtime, TorchPredictor
+from landtrace.inference.predictor import TorchPredictor
+from landtrace.inference.runtime import Runtime
 from landtrace.models.file import load_model
 
 CPU = torch.device("cpu")
@@ -33,7 +34,8 @@ def test_batches_are_halved_until_they_fit_and_no_tile_is_lost():
     assert torch.equal(
         predict(runtime_with_room_for(3, sizes)), predict(runtime_with_room_for(16, []))
     )
-    assert sizes == [2, 2, 2, 2, 2, 1]
+    assert sum(sizes) == len(TILES)
+    assert max(sizes) == 2
 
 
 def test_a_tile_that_never_fits_is_explained():

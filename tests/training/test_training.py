@@ -343,6 +343,7 @@ def test_a_recipe_saved_by_notepad_reads_the_same(tmp_path):
 def test_labels_move_with_their_pixels(warp, agreement):
     labels = torch.from_numpy(blobs((128, 128))).expand(16, -1, -1)
     pixels = torch.nn.functional.one_hot(labels.long()).permute(0, 3, 1, 2).float()
-    moved, truth = augment(pixels, labels, 96, AugmentationTable(warp=warp), seed=0)
+    torch.manual_seed(0)
+    moved, truth = augment(pixels, labels, 96, AugmentationTable(warp=warp))
     assert (moved.argmax(1) == truth)[truth != EMPTY].float().mean() >= agreement
     assert len(truth.unique(dim=0)) > 4

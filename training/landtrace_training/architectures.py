@@ -39,6 +39,9 @@ ARCHITECTURES = {
     "msnet-full": Architecture("msnet", 512),
     "unet": Architecture("unet", 512, {"encoder": "resnet34"}, "timm/resnet34.a1_in1k"),
     "unet-18": Architecture("unet", 512, {"encoder": "resnet18"}, "timm/resnet18.a1_in1k"),
+    "unet-convnext": Architecture(
+        "unet", 512, {"encoder": "convnext_tiny"}, "timm/convnext_tiny.fb_in22k"
+    ),
 }
 
 

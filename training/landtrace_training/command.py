@@ -45,6 +45,10 @@ def train(
         str | None,
         typer.Option("--from", metavar="MODEL", help="Fine-tune msnet, mfpinet or a model file."),
     ] = None,
+    teacher: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="Also learn from this model, unlabelled ground included."),
+    ] = None,
     recipe: Annotated[
         str | None,
         typer.Option(
@@ -64,6 +68,5 @@ def train(
     from landtrace_training.job import train
 
     lists: dict[str, Any] = {"labels": labels or (), "val": val or (), "changes": changes or ()}
-    return train(
-        data, output, aoi=aoi, arch=arch, from_model=from_model, recipe=recipe, **lists, **options
-    )
+    models: dict[str, Any] = {"arch": arch, "from_model": from_model, "teacher": teacher}
+    return train(data, output, aoi=aoi, recipe=recipe, **models, **lists, **options)

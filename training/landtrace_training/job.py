@@ -33,6 +33,7 @@ def train(
     aoi: AreaOfInterest = None,
     arch: str | None = None,
     from_model: str | Path | None = None,
+    teacher: str | Path | None = None,
     recipe: str | Path | None = None,
     changes: Sequence[str] = (),
     progress: Progress = silent,
@@ -50,9 +51,11 @@ def train(
         raise InputError(
             "--arch starts a new model and --from goes on from one. Give only one of them."
         )
-    origin = model_path(from_model) if from_model else None
+    origin, tutor = (model_path(model) if model else None for model in (from_model, teacher))
     if origin and is_onnx(origin):
         raise InputError(f"--from is {origin}; an ONNX model cannot be trained further.")
+    if tutor and is_onnx(tutor):
+        raise InputError(f"--teacher is {tutor}; expected a .safetensors model.")
     plan = load_recipe(recipe, changes)
     plan = replace(plan, model=replace(plan.model, arch=arch or plan.model.arch))
     architecture(plan.model.arch)
@@ -69,8 +72,8 @@ def train(
         "recipe": Path(recipe).stem,
         "from": origin.name if origin else plan.model.arch,
         "seed": settings.seed,
-    }
-    job = Job(images, val_images, aoi, origin, plan, settings, output, facts)
+    } | ({"teacher": tutor.name} if tutor else {})
+    job = Job(images, val_images, aoi, origin, tutor, plan, settings, output, facts)
     team = Team.from_environment()
     size = settings.processes or (
         max(1, torch.cuda.device_count()) if settings.device == "all" else 1

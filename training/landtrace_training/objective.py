@@ -1,7 +1,5 @@
 """What training minimises, and how."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -11,6 +9,7 @@ from landtrace_training.recipe import OptimiserTable
 
 NEVER = -1e4
 MEMORY_WEIGHT = 0.2
+TEMPERATURE = 2
 
 
 def targets(labels: Tensor, classes: int) -> Tensor:
@@ -18,16 +17,16 @@ def targets(labels: Tensor, classes: int) -> Tensor:
     return (labels[:, None] == torch.arange(classes, device=labels.device)[:, None, None]).float()
 
 
-def remembering(logits: Tensor, original: Tensor, vague: Sequence[int]) -> tuple[Tensor, Tensor]:
+def remembering(logits: Tensor, original: Tensor, vague: Tensor) -> tuple[Tensor, Tensor]:
     """Logits in which the `vague` classes count as the first, and the cost of forgetting them.
 
     The first is the background; the others have no labels, so "background" may mean them. Their
     logits are held to the `original` model's against the background's, also where they are absent.
     """
-    logits, index = logits.float().contiguous(), torch.tensor(vague, device=logits.device)
-    new, old = logits[:, vague], original[:, vague].float()
+    logits = logits.float().contiguous()
+    new, old = logits.index_select(1, vague), original.index_select(1, vague).float()
     drift = functional.smooth_l1_loss(new[:, 1:] - new[:, :1], old[:, 1:] - old[:, :1])
-    merged = logits.index_fill(1, index, NEVER).index_copy(1, index[:1], new.logsumexp(1, True))
+    merged = logits.index_fill(1, vague, NEVER).index_copy(1, vague[:1], new.logsumexp(1, True))
     return merged, MEMORY_WEIGHT * drift
 
 
@@ -45,8 +44,19 @@ def segmentation_loss(logits: Tensor, truth: Tensor, dice: float) -> Tensor:
     return loss
 
 
+def distillation_loss(logits: Tensor, taught: Tensor, seen: Tensor) -> Tensor:
+    """How far the softened odds are from a teacher's, wherever there is imagery."""
+    own, wanted = ((t.float().contiguous() / TEMPERATURE).log_softmax(1) for t in (logits, taught))
+    apart = (wanted.exp() * (wanted - own)).sum(1)
+    return TEMPERATURE**2 * (apart * seen).sum() / seen.sum().clamp(min=1)
+
+
 def make_optimiser(network: Network, table: OptimiserTable) -> torch.optim.Optimizer:
-    """Each group's `factor` scales its learning rate. Norms and position tables do not decay."""
+    """Each group's `factor` scales its learning rate. Norms and position tables do not decay.
+
+    On a GPU the rates are tensors, which a CUDA graph reads afresh each time.
+    """
+    gpu = network.head.weight.is_cuda
     encoder = set(network.backbone.parameters()) if network.backbone else set()
     groups: dict[tuple[float, bool, bool], list[Tensor]] = {}
     for name, parameter in network.named_parameters():
@@ -60,14 +70,15 @@ def make_optimiser(network: Network, table: OptimiserTable) -> torch.optim.Optim
     described = [
         {"params": params, "factor": factor, "weight_decay": table.weight_decay * decays}
         | ({"use_fallback": True} if hurried else {})
+        | ({"lr": network.head.weight.new_zeros(())} if gpu else {})
         for (factor, decays, hurried), params in groups.items()
     ]
     if table.name == "muon":
         from timm.optim.muon import Muon
 
-        return Muon(described, lr=table.learning_rate, nesterov=True)
+        return Muon(described, lr=table.learning_rate, nesterov=True, capturable=gpu)
     kind = torch.optim.AdamW if table.name == "adamw" else torch.optim.Adam
-    return kind(described, lr=table.learning_rate, fused=True)
+    return kind(described, lr=table.learning_rate, fused=True, capturable=gpu)
 
 
 def rate_factor(progress: float, table: OptimiserTable) -> float:

@@ -72,8 +72,14 @@ class AugmentationTable:
     photometric: bool = False
     colour: float = _key(0.0, 0, 2)
     repaint: float = _key(0.0, 0, 1)
+    seasons: float = _key(0.0, 0, 1)
+    roofs: float = _key(0.0, 0, 1)
+    ponds: float = _key(0.0, 0, 1)
     silt: float = _key(0.0, 0, 1)
+    haze: float = _key(0.0, 0, 1)
+    coarsen: float = _key(0.0, 0, 1)
     blur: float = _key(0.0, 0, 1)
+    jpeg: float = _key(0.0, 0, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +96,7 @@ class OptimiserTable:
     power: float = _key(1.0, 0, 10)
     clip: float = _key(0.0)
     dice: float = _key(0.0, 0, 10)
+    distil: float = _key(1.0, 0, 100)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """Choosing training crops: by place, with rare classes more often."""
 
+import math
 from collections.abc import Sequence
 from fnmatch import fnmatch
 from typing import Any
@@ -14,13 +15,17 @@ from landtrace_training.recipe import SamplingTable
 from landtrace_training.sheets import CELL, Sheet
 
 SYNTHETIC = "synthetic town"
+HELD_VALUES = 2**29
+"""For a GPU, imagery of up to so many values is kept in memory."""
 
 
 class Sampler:
     """Draws windows around random labelled places. A seed gives the same batch every time."""
 
-    def __init__(self, sheets: Sequence[Sheet], table: SamplingTable) -> None:
-        self._sheets, self._balance = sheets, table.class_balance
+    def __init__(self, sheets: Sequence[Sheet], table: SamplingTable, gpu: bool = False) -> None:
+        if gpu and sum(math.prod(s.box.shape) * (s.shape[2] + 1) for s in sheets) < HELD_VALUES:
+            sheets = [sheet.in_memory() for sheet in sheets]
+        self._sheets, self._balance, self._gpu = sheets, table.class_balance, gpu
         totals = np.array([sheet.totals for sheet in sheets], np.float64)  # (sheets, classes)
         areas = totals.sum(1)
         self._by_place = totals * (_sheet_shares(sheets, areas, table) / areas)[:, None]
@@ -32,7 +37,13 @@ class Sampler:
         """Pixels (N, window, window, bands) and labels, each centred on a crop of side `crop`."""
         rng = np.random.default_rng(seed)
         pixels, labels = zip(*(self._draw(rng, crop, window) for _ in range(size)), strict=True)
-        return torch.from_numpy(np.stack(pixels)), torch.from_numpy(np.stack(labels))
+        return self._stacked(pixels), self._stacked(labels)
+
+    def _stacked(self, arrays: Sequence[NDArray[Any]]) -> Tensor:
+        dtype = torch.from_numpy(arrays[0]).dtype
+        stacked = torch.empty(len(arrays), *arrays[0].shape, dtype=dtype, pin_memory=self._gpu)
+        np.stack(arrays, out=stacked.numpy())
+        return stacked
 
     def _draw(
         self, rng: np.random.Generator, crop: int, window: int

@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -21,13 +21,16 @@ EMPTY = NODATA - 1
 CELL = 32
 """The side of the cells in which labels are counted, for sampling."""
 
+Arrays = tuple[NDArray[Any], NDArray[np.uint8]]
+
 
 @dataclass(frozen=True)
 class Sheet:
     """The `part` of a stored raster of `shape` (H, W, bands).
 
-    Pixels run from 0 to 255, and labels are indices of the model's classes. The files are mapped
-    only while they are read, so neither memory nor file handles grow with the imagery.
+    Pixels run from 0 to 255, and labels are indices of the model's classes. Unless `held` in
+    memory, the files are mapped only while they are read, so that neither memory nor file handles
+    grow with the imagery.
     """
 
     name: str
@@ -36,6 +39,7 @@ class Sheet:
     dtype: str
     classes: int
     part: Box
+    held: Arrays | None = field(default=None, compare=False)
 
     @classmethod
     def create(
@@ -60,6 +64,10 @@ class Sheet:
         """A part of this sheet, which sees nothing of the rest."""
         return replace(self, part=self._stored(box.clipped(self.box)))
 
+    def in_memory(self) -> "Sheet":
+        """The same sheet, far quicker to cut."""
+        return replace(self, part=self.box, held=self.cut(self.box))
+
     @cached_property
     def counts(self) -> NDArray[np.uint16]:
         """Labelled pixels by class and cell: (classes, rows, columns)."""
@@ -82,7 +90,7 @@ class Sheet:
         rounded = np.rint(pixels) if self.dtype == "uint8" and pixels.dtype != np.uint8 else pixels
         stored_pixels[box.slices], stored_labels[box.slices] = rounded.transpose(1, 2, 0), labels
 
-    def cut(self, box: Box) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    def cut(self, box: Box) -> Arrays:
         """Pixels (H, W, bands) and labels of a box, which is `EMPTY` where it leaves the sheet."""
         pixels = np.zeros((*box.shape, self.shape[2]), self.dtype)
         labels = np.full(box.shape, EMPTY, np.uint8)
@@ -94,8 +102,8 @@ class Sheet:
     def _stored(self, box: Box) -> Box:
         return box.relative_to(self.box.relative_to(self.part))
 
-    def _arrays(self, mode: Literal["r", "r+", "w+"]) -> tuple[NDArray[Any], NDArray[np.uint8]]:
-        return (
+    def _arrays(self, mode: Literal["r", "r+", "w+"]) -> Arrays:
+        return self.held or (
             np.memmap(self.path.with_suffix(".pixels"), self.dtype, mode, shape=self.shape),
             np.memmap(self.path.with_suffix(".labels"), np.uint8, mode, shape=self.shape[:2]),
         )

@@ -1,6 +1,7 @@
 """The model that training starts from: a new one, or another with its classes extended."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from landtrace.errors import InputError
 from landtrace.legend import BACKGROUND, LandClass
 from landtrace.models import hub
 from landtrace.models.card import Card
-from landtrace.models.file import Model, load_base, untrained_network
+from landtrace.models.file import Model, load_base, load_model, untrained_network
 from landtrace_training.architectures import architecture
 from landtrace_training.recipe import ModelTable
 
@@ -48,6 +49,26 @@ def new_model(table: ModelTable, freeze: bool, **data: Any) -> Model:
     except (TypeError, ValueError) as error:
         raise InputError(f"The recipe's [model] cannot be built: {error}.") from error
     return Model(card, network)
+
+
+def teacher_of(pupil: Card, path: Path) -> Model:
+    """The model at `path`, if it sees and maps what the pupil does."""
+    teacher = load_model(path)
+    given, wanted = (
+        {
+            "classes": [entry.key for entry in card.classes],
+            "bands": list(card.bands),
+            "pixel size": card.pixel_size,
+        }
+        for card in (teacher.card, pupil)
+    )
+    for fact, value in wanted.items():
+        if given[fact] != value:
+            raise InputError(
+                f"--teacher {path.name} has the {fact} {given[fact]}, and the model in training has"
+                f" {value}. Train the teacher on the same data."
+            )
+    return teacher
 
 
 @torch.no_grad()

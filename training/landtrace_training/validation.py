@@ -2,23 +2,28 @@
 
 import copy
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from landtrace.accuracy.scores import confusion_of, pixel_scores
 from landtrace.inference.blend import decide
 from landtrace.inference.device import Device
 from landtrace.inference.orientation import Orientation
-from landtrace.inference.runtime import Runtime, TorchPredictor
+from landtrace.inference.predictor import TorchPredictor
+from landtrace.inference.runtime import Runtime, lanes_of
+from landtrace.inference.transfer import upload
 from landtrace.models.file import Model
 from landtrace.raster.grid import Box
 from landtrace_training.classes import Classes
 from landtrace_training.sheets import EMPTY, Sheet
 
 Bytes = NDArray[np.uint8]
+
+CHUNK = 32
+"""So many tiles are in memory at once."""
 
 
 class Validator:
@@ -61,16 +66,25 @@ class Validator:
         self, model: Model, device: Device, tiles: Sequence[Sheet]
     ) -> Iterator[tuple[NDArray[Any], Bytes, Bytes]]:
         """Each tile's pixels (H, W, bands), labels and predicted class indices."""
-        runtime = Runtime(model.card, TorchPredictor(copy.deepcopy(model.network), device), device)
-        for tile in tiles:
-            pixels, labels = tile.cut(tile.box)
-            seen = torch.from_numpy(pixels).permute(2, 0, 1), torch.from_numpy(labels != EMPTY)
-            with torch.inference_mode():
-                (odds,) = runtime.predict(
-                    [(seen[0].to(device.where), seen[1].to(device.where))], [Orientation()]
-                )
-                found = decide(odds, self._read_as)[0].cpu().numpy()
-            yield pixels, labels, found
+        predictor = TorchPredictor(copy.deepcopy(model.network), device)
+        runtime = Runtime(model.card, predictor, device, lanes_of(device))
+        for _, alike in groupby(sorted(tiles, key=_shape), key=_shape):
+            for some in _chunks(alike):
+                cuts = [tile.cut(tile.box) for tile in some]
+                seen = [
+                    (upload(pixels, device.where).permute(2, 0, 1), upload(labels != EMPTY, device.where))
+                    for pixels, labels in cuts
+                ]
+                for cut, odds in zip(cuts, runtime.predict(seen, [Orientation()]), strict=True):
+                    yield *cut, decide(odds, self._read_as)[0].cpu().numpy()
+
+
+def _shape(tile: Sheet) -> tuple[int, int]:
+    return tile.box.shape
+
+
+def _chunks(tiles: Iterator[Sheet]) -> Iterator[list[Sheet]]:
+    return ([first, *islice(tiles, CHUNK - 1)] for first in tiles)
 
 
 def _even_tiles(box: Box, tile: int) -> Iterator[Box]:

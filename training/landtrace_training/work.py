@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,7 @@ from landtrace_training.report import write_log, write_training_report
 from landtrace_training.sampling import Sampler
 from landtrace_training.sheets import Sheet
 from landtrace_training.sources import LabelledImage
-from landtrace_training.start import extended, new_model
+from landtrace_training.start import extended, new_model, teacher_of
 from landtrace_training.step import Learner
 from landtrace_training.team import Team
 from landtrace_training.validation import Validator
@@ -71,6 +71,7 @@ class Job:
     val_images: list[LabelledImage]
     aoi: AreaOfInterest
     origin: Path | None
+    teacher: Path | None
     recipe: Recipe
     options: TrainOptions
     output: Path
@@ -89,7 +90,13 @@ class Job:
     def inputs(self) -> list[str]:
         images = [*self.images, *self.val_images]
         files = [str(file) for image in images for file in (image.location, *image.labels.files)]
-        return [*files, *area_files(self.aoi), *([str(self.origin)] if self.origin else [])]
+        models = [str(path) for path in (self.origin, self.teacher) if path]
+        return [*files, *area_files(self.aoi), *models]
+
+    @cached_property
+    def original(self) -> Card | None:
+        """The card of the model that is fine-tuned."""
+        return read_card(self.origin) if self.origin else None
 
     def fingerprint(self, processes: int) -> str:
         classes = [sorted(image.labels.origins.items()) for image in self.images]
@@ -108,13 +115,12 @@ def work(job: Job, progress: Progress, team: Team) -> Training:
             folder = stack.enter_context(work_folder(job.output, job.fingerprint(team.size)))
         folder, staging = team.follow(folder), stack.enter_context(Staging(job.inputs))
         drafts = [staging.draft(path) for path in job.outputs if team.leads]
-        original = read_card(job.origin) if job.origin else None
         scratch = staging.scratch(job.output)
         data = load_data(
             job.images,
             job.val_images,
             job.aoi,
-            original,
+            job.original,
             job.recipe,
             job.options.seed,
             scratch,
@@ -137,17 +143,19 @@ class _Trainee:
         self._validator = self._validator_of(data.split.val, job.recipe.validation.megapixels)
         background = data.classes.codes.get(BACKGROUND)
         vague = [] if background is None else [background, *data.classes.unlabelled]
+        gpu = device.where.type == "cuda"
         self.run = Run(
             Learner(
                 self._model,
                 job.recipe,
                 device,
+                teacher=teacher_of(self._model.card, job.teacher) if job.teacher else None,
                 vague=vague,
-                known=len(read_card(job.origin).classes) if job.origin else 0,
+                known=len(job.original.classes) if job.original else 0,
                 freeze=job.options.freeze_encoder,
                 shared=team.size > 1,
             ),
-            Sampler([*data.split.train, *data.extra], job.recipe.sampling),
+            Sampler([*data.split.train, *data.extra], job.recipe.sampling, gpu),
             job.recipe,
             _budget(job, data, team),
             job.options.seed,
@@ -163,7 +171,7 @@ class _Trainee:
         run.resume()
         log.info("Training on %s%s.", self._device, f" in {team.size} processes" * (team.size > 1))
         try:
-            original = self._job.origin and read_card(self._job.origin).classes
+            original = self._job.original and self._job.original.classes
             if original == self._model.card.classes and team.leads and not run.history.step:
                 run.history.before = run.validate(partial(progress, "Training", 0.0))
             run.fit(progress)

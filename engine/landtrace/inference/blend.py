@@ -1,7 +1,7 @@
 """From tiles' probabilities to a block's classes, on the device."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -22,14 +22,15 @@ def tile_weights(shape: tuple[int, int], overlap: int) -> Tensor:
 
 
 def blend(
-    tiles: Iterable[tuple[Box, Tensor]], block: Box, to_input: Resampler, like: Tensor
+    tiles: Sequence[tuple[Box, Tensor]], weights: Tensor, block: Box, to_input: Resampler
 ) -> Tensor:
-    """Weighted tiles to the block's probabilities (classes, H, W) on the input's grid."""
+    """Tiles' probabilities to the block's probabilities (classes, H, W) on the input's grid."""
     region = to_input.needs(block)
-    sums = like.new_zeros((len(like), *region.shape))
-    for tile, weighted in tiles:
+    sums = weights.new_zeros((len(tiles[0][1]), *region.shape))
+    for tile, probabilities in tiles:
         part = tile.clipped(region)
-        sums[:, *part.within(region)] += weighted[:, *part.within(tile)]
+        own = part.within(tile)
+        sums[:, *part.within(region)].addcmul_(probabilities[:, *own], weights[own])
     # Each tile's probabilities add up to 1, so their sum over the classes is the total weight.
     sums /= sum(sums[1:], start=sums[0]).clamp(min=1e-30)
     return to_input.apply(sums, region, block)

@@ -1,11 +1,16 @@
 """Computing blocks: threads read ahead, the device predicts and blends, threads trace and store."""
 
+import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,21 +18,23 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from landtrace.inference.blend import blend, decide, tile_weights
-from landtrace.inference.orientation import EVERY_WAY, upright
+from landtrace.inference.orientation import EVERY_WAY, Orientation, upright
 from landtrace.inference.plan import Plan
 from landtrace.inference.runtime import Runtime, Tile
-from landtrace.inference.store import BlockStore
+from landtrace.inference.store import Arrays, BlockStore
+from landtrace.inference.transfer import download, upload
 from landtrace.legend import NODATA
 from landtrace.options import SegmentOptions
 from landtrace.raster.collar import Mask
 from landtrace.raster.grid import Box
 from landtrace.raster.scene import Patch, Scene
-from landtrace.threads import read_ahead
+from landtrace.threads import TICK, read_ahead
 from landtrace.vector.area import mask_of
 
 PROBABILITY_STEPS = 4096
 """Probabilities are rounded to so many steps, which halves their file."""
 
+Item = TypeVar("Item")
 Report = Callable[[Box, float], None]
 """Told how much of a block is done; 1 means that it is stored. Raising stops the work."""
 
@@ -48,6 +55,12 @@ class Task:
     probabilities: bool
     store: BlockStore
 
+    def effort(self, blocks: Sequence[Box]) -> float:
+        """About how many pixels the network will see for these blocks."""
+        overlapping = math.prod(side / (side - self.plan.overlap) for side in self.plan.tile_shape)
+        pixels = sum(math.prod(block.shape) for block in blocks) / self.scene.scale**2
+        return pixels * overlapping * (len(EVERY_WAY) if self.options.tta else 1)
+
 
 @dataclass(frozen=True)
 class _Step:
@@ -61,39 +74,72 @@ class _Step:
 
 @torch.inference_mode()
 def run_blocks(task: Task, blocks: Sequence[Box], runtime: Runtime, report: Report) -> None:
-    """Compute and store `blocks`. A tile that several of them use is predicted once."""
+    """Compute and store `blocks`. A tile that several of them use is predicted once.
+
+    This thread never waits for a GPU: it only queues work, whose results the writers wait for.
+    """
     device, scene = runtime.device.where, task.scene
     weights = tile_weights(task.plan.tile_shape, task.plan.overlap).to(device)
     views = EVERY_WAY if task.options.tta else (upright(scene.grid),)
-    threads = min(6, max(1, (os.cpu_count() or 1) // 2)) if device.type == "cuda" else 1
-    weighted: dict[Box, Tensor] = {}
+    threads = min(8, max(1, (os.cpu_count() or 1) // 2)) if device.type == "cuda" else 1
+    predicted: dict[Box, Tensor] = {}
     storing: list[Future[None]] = []
+    reported = 0.0
 
-    def read(step: _Step) -> tuple[_Step, Patch | None, Mask | None]:
-        return step, _read_tiles(scene, step.fresh), _read_valid(task, step.block)
+    def read(step: _Step) -> tuple[_Step, dict[Box, Tile]]:
+        patch = _read_tiles(scene, step.fresh)
+        return step, _cut(patch, step.fresh, device) if patch else {}
 
     with (
         ThreadPoolExecutor(threads) as writers,
         read_ahead(read, _steps(task.plan, blocks), threads) as steps,
+        closing(_predictions(steps, runtime, views)) as predictions,
     ):
-        for step, patch, valid in steps:
-            tiles = _cut(patch, step.fresh, device) if patch else {}
-            predicted = zip(tiles, runtime.predict(list(tiles.values()), views), strict=True)
-            for done, (tile, probabilities) in enumerate(predicted, 1):
-                weighted[tile] = probabilities * weights
-                report(step.block, 0.99 * done / len(tiles))
-            parts = [(tile, weighted[tile]) for tile in step.tiles if tile in weighted]
+        for step, fresh in predictions:
+            for done, (tile, probabilities) in enumerate(fresh, 1):
+                predicted[tile] = probabilities
+                if time.monotonic() - reported > TICK / 4:
+                    report(step.block, 0.99 * done / len(step.fresh))
+                    reported = time.monotonic()
+            parts = [(tile, predicted[tile]) for tile in step.tiles if tile in predicted]
             rasters = {}
-            if parts and (valid is None or valid.any()):
-                blended = blend(parts, step.block, scene.to_input, parts[0][1])
-                rasters = _download(task, blended)
+            if parts:
+                rasters = _decide(task, blend(parts, weights, step.block, scene.to_input))
             for tile in step.spent:
-                weighted.pop(tile, None)
-            storing.append(writers.submit(_store, task, step.block, rasters, valid, report))
-            while len(storing) > threads:
+                predicted.pop(tile, None)
+            storing.append(writers.submit(_store, task, step.block, download(rasters), report))
+            while len(storing) > threads or (storing and storing[0].done()):
                 storing.pop(0).result()
         for future in storing:
             future.result()
+
+
+def _predictions(
+    steps: Iterable[tuple[_Step, dict[Box, Tile]]], runtime: Runtime, views: Sequence[Orientation]
+) -> Generator[tuple[_Step, Iterable[tuple[Box, Tensor]]]]:
+    """Each step with its fresh tiles' probabilities. Batches run on from one step to the next."""
+    for _, run in groupby(steps, key=lambda step: bool(step[1])):  # never look past a gap
+        ahead, behind = _fork(run)
+        tiles = (tile for _, cut in ahead for tile in cut.values())
+        with closing(runtime.predict(tiles, views)) as results:
+            for step, cut in behind:
+                yield step, zip(cut, results, strict=False)
+
+
+def _fork(items: Iterator[Item]) -> tuple[Iterator[Item], Iterator[Item]]:
+    """`itertools.tee`, which would hold on to 57 items at a time."""
+    queues: tuple[deque[Item], deque[Item]] = deque(), deque()
+
+    def branch(own: deque[Item], other: deque[Item]) -> Iterator[Item]:
+        while True:
+            if not own:
+                if (item := next(items, None)) is None:
+                    return
+                own.append(item)
+                other.append(item)
+            yield own.popleft()
+
+    return branch(*queues), branch(*queues[::-1])
 
 
 def _steps(plan: Plan, blocks: Sequence[Box]) -> Iterator[_Step]:
@@ -131,27 +177,27 @@ def _cut(patch: Patch, tiles: Sequence[Box], device: torch.device) -> dict[Box, 
         places = {tile: place for tile, place in places.items() if patch.valid[place].any()}
     if not places:
         return {}
-    pixels = torch.from_numpy(patch.pixels).to(device)
-    valid = None if patch.valid is None else torch.from_numpy(patch.valid).to(device)
+    pixels = upload(patch.pixels, device)
+    valid = None if patch.valid is None else upload(patch.valid, device)
     return {
         tile: (pixels[:, *place], None if valid is None else valid[place])
         for tile, place in places.items()
     }
 
 
-def _download(task: Task, blended: Tensor) -> dict[str, NDArray[Any]]:
+def _decide(task: Task, blended: Tensor) -> dict[str, Tensor]:
     classes, confidence = decide(blended, task.ids)
     rasters = {"classes": classes[None]}
     if task.codebook is not None:
         rasters["confidence"] = confidence
     if task.probabilities:
         rasters["probabilities"] = (blended * PROBABILITY_STEPS).round_() / PROBABILITY_STEPS
-    return {kind: values.cpu().numpy() for kind, values in rasters.items()}
+    return rasters
 
 
-def _store(
-    task: Task, block: Box, rasters: dict[str, NDArray[Any]], valid: Mask | None, report: Report
-) -> None:
+def _store(task: Task, block: Box, arriving: Callable[[], Arrays], report: Report) -> None:
+    rasters = arriving()
+    valid = _read_valid(task, block) if rasters else None
     confidence = rasters.pop("confidence", None)
     if valid is not None:
         for kind, values in rasters.items():

@@ -8,7 +8,8 @@ from pathlib import Path
 import torch
 
 from landtrace.inference.device import Device
-from landtrace.inference.runtime import Predictor, Runtime, TorchPredictor
+from landtrace.inference.predictor import TorchPredictor
+from landtrace.inference.runtime import Runtime, lanes_of
 from landtrace.models.card import is_onnx, read_card
 from landtrace.models.file import load_model
 
@@ -32,12 +33,9 @@ def release_runtimes() -> None:
 
 @lru_cache(maxsize=2)
 def _load(model: Path, stamp: tuple[int, int], device: Device) -> Runtime:
-    predictor: Predictor
     if is_onnx(model):
         from landtrace.models.onnx import OnnxPredictor
 
-        card, predictor = read_card(model), OnnxPredictor(model, device.where)
-    else:
-        loaded = load_model(model)
-        card, predictor = loaded.card, TorchPredictor(loaded.network, device)
-    return Runtime(card, predictor, device)
+        return Runtime(read_card(model), OnnxPredictor(model, device.where), device)
+    loaded = load_model(model)
+    return Runtime(loaded.card, TorchPredictor(loaded.network, device), device, lanes_of(device))

@@ -1,8 +1,10 @@
 """Running a network on a device: tiles in, probabilities out."""
 
-import copy
 import logging
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, islice
 from typing import Protocol
 
 import torch
@@ -11,15 +13,18 @@ from torch import Tensor
 from landtrace.errors import LandtraceError
 from landtrace.inference.device import Device
 from landtrace.inference.orientation import Orientation
+from landtrace.inference.predictor import TorchPredictor
 from landtrace.models.card import Card
 from landtrace.models.standardise import Standardiser
-from landtrace.networks import Network
+from landtrace.threads import read_ahead
 
 log = logging.getLogger(__name__)
 
-MAX_BATCH = 16
-"""Larger batches of 512 px tiles fill a GPU no better."""
-MEMORY_SHARE = 0.6
+PIXELS_A_PROCESSOR = 2**15
+"""A batch of so many pixels for each of a GPU's multiprocessors keeps it full."""
+VALUES_A_PIXEL = 1000
+"""About twice what the full-size networks hold at their peak."""
+MAX_CPU_LANES = 4
 
 Tile = tuple[Tensor, Tensor | None]
 """Pixels (bands, H, W) from 0 to 255 on the device, and which of them are valid."""
@@ -29,79 +34,88 @@ class Predictor(Protocol):
     """A model's own part of a runtime."""
 
     def __call__(self, batch: Tensor) -> Tensor:
-        """Standardised float32 tiles (N, bands, H, W) to float32 probabilities (N, classes, H,
-        W).
-        """
+        """Standardised float32 tiles (N, bands, H, W) to probabilities (N, classes, H, W)."""
 
 
-class TorchPredictor:
-    """A network on its fast path: folded, channels-last, and in half precision where that gains."""
+def lanes_of(device: Device) -> int:
+    """How many batches to have under way at once.
 
-    def __init__(self, network: Network, device: Device) -> None:
-        self._exact, self._device = network.fold(), device
-        self._ready: dict[torch.dtype, Network] = {}
-
-    def __call__(self, batch: Tensor) -> Tensor:
-        for dtype in dict.fromkeys((self._device.dtype, torch.float32)):
-            logits = self._network(dtype)(batch.to(dtype))
-            probabilities: Tensor = logits.float().contiguous().softmax(1)
-            if probabilities.sum().isfinite():
-                return probabilities
-        raise LandtraceError("The network's output is not finite, even in float32. Is it damaged?")
-
-    def _network(self, dtype: torch.dtype) -> Network:
-        if dtype not in self._ready:
-            if dtype != self._device.dtype:
-                log.warning("Half precision overflows on some tiles; they are redone in float32.")
-            same = dtype == torch.float32 and self._device.where.type == "cpu"
-            with torch.inference_mode(False):
-                network = self._exact if same else copy.deepcopy(self._exact)
-                self._ready[dtype] = network.to(  # type: ignore[call-overload]
-                    self._device.where, dtype, memory_format=torch.channels_last
-                )
-        return self._ready[dtype]
+    A GPU needs its next one queued. Cores do more on a tile each than on one tile together.
+    """
+    threads = torch.get_num_threads()
+    even = max(n for n in range(1, MAX_CPU_LANES + 1) if threads % n == 0)
+    return 2 if device.where.type == "cuda" else even
 
 
 class Runtime:
-    """Feeds a predictor batches that are sized to the device's memory."""
+    """Feeds a predictor batches that are sized to the device, in several `lanes` at once."""
 
-    def __init__(self, card: Card, predictor: Predictor, device: Device) -> None:
-        self.device, self._predictor = device, predictor
+    def __init__(self, card: Card, predictor: Predictor, device: Device, lanes: int = 1) -> None:
+        self.device, self._predictor, self._lanes = device, predictor, lanes
         self._standardise = Standardiser(card).to(device.where)
         self.batch_sizes: dict[tuple[int, ...], int] = {}
 
-    def predict(self, tiles: Sequence[Tile], views: Sequence[Orientation]) -> Iterator[Tensor]:
-        """Each tile's probabilities (classes, H, W), summed over the `views`."""
-        while tiles:
-            shape = tuple(tiles[0][0].shape)
-            size = min(len(tiles), self.batch_sizes.get(shape, 1))
+    def expect(self, pixels: float, compiling: str) -> None:
+        """Announce a job of so many pixels, with its `--compile`."""
+        if isinstance(self._predictor, TorchPredictor):
+            self._predictor.expect(pixels, compiling)
+
+    def predict(self, tiles: Iterable[Tile], views: Sequence[Orientation]) -> Generator[Tensor]:
+        """Each tile's probabilities (classes, H, W), summed over the `views`.
+
+        The tiles have one shape, and are taken a few batches ahead.
+        """
+        batches, threads = self._batches(iter(tiles)), torch.get_num_threads()
+        first = list(islice(batches, 2))
+        if len(first) < 2 or self._lanes == 1:
+            for batch in chain(first, batches):
+                yield from self._fitting(batch, views)
+            return
+
+        def lane(batch: Sequence[Tile]) -> Sequence[Tensor]:
+            if torch.get_num_threads() == threads > 1:  # it holds for the calling thread
+                torch.set_num_threads(max(1, threads // self._lanes))
+            return self._fitting(batch, views)
+
+        try:
+            with read_ahead(lane, chain(first, batches), self._lanes) as results:
+                yield from chain.from_iterable(results)
+        finally:
+            torch.set_num_threads(threads)  # and for threads that start later
+
+    def _batches(self, tiles: Iterator[Tile]) -> Iterator[list[Tile]]:
+        for tile in tiles:
+            shape = tuple(tile[0].shape)
+            if shape not in self.batch_sizes:
+                self.batch_sizes[shape] = self._batch_size(math.prod(shape[1:]))
+            yield [tile, *islice(tiles, self.batch_sizes[shape] - 1)]
+
+    def _batch_size(self, pixels: int) -> int:
+        """Windows lets a GPU spill into main memory, slowly, so this cannot wait for an error."""
+        gpu = self.device.where
+        if gpu.type != "cuda":
+            return 1
+        filling = torch.cuda.get_device_properties(gpu).multi_processor_count * PIXELS_A_PROCESSOR
+        room = torch.cuda.mem_get_info(gpu)[0] / (VALUES_A_PIXEL * self.device.dtype.itemsize)
+        return max(1, int(min(filling, room) / pixels))
+
+    @torch.inference_mode()
+    def _fitting(self, tiles: Sequence[Tile], views: Sequence[Orientation]) -> Sequence[Tensor]:
+        """A batch's probabilities, in smaller batches if it does not fit into memory."""
+        shape = tuple(tiles[0][0].shape)
+        while (size := self.batch_sizes[shape]) >= len(tiles):
             try:
-                if shape in self.batch_sizes or self.device.where.type != "cuda":
-                    probabilities = self._batch(tiles[:size], views)
-                else:
-                    probabilities = self._first_batch(tiles[0], views)
+                return self._batch(tiles, views).unbind()
             except torch.OutOfMemoryError:
-                if size == 1:
+                if len(tiles) == 1:
                     raise LandtraceError(
                         f"One tile does not fit into the memory of {self.device}. Close other"
                         " programs that use it, lower --tile-size, or set --device to cpu."
                     ) from None
-                self.batch_sizes[shape] = size // 2
-                log.info("The GPU ran out of memory; going on with batches of %d.", size // 2)
-                continue
-            yield from probabilities
-            tiles = tiles[size:]
-
-    def _first_batch(self, tile: Tile, views: Sequence[Orientation]) -> Tensor:
-        """One tile, whose peak memory sets the size of later batches."""
-        gpu = self.device.where
-        torch.cuda.reset_peak_memory_stats(gpu)
-        probabilities = self._batch([tile], views)
-        held = torch.cuda.memory_allocated(gpu)
-        room = torch.cuda.mem_get_info(gpu)[0] + torch.cuda.memory_reserved(gpu) - held
-        fitting = MEMORY_SHARE * room / max(1, torch.cuda.max_memory_allocated(gpu) - held)
-        self.batch_sizes[tuple(tile[0].shape)] = max(1, min(MAX_BATCH, int(fitting)))
-        return probabilities
+                self.batch_sizes[shape] = len(tiles) // 2
+                log.info("The GPU ran out of memory; going on with batches of %d.", len(tiles) // 2)
+        parts = (tiles[start : start + size] for start in range(0, len(tiles), size))
+        return list(chain.from_iterable(map(partial(self._fitting, views=views), parts)))
 
     def _batch(self, tiles: Sequence[Tile], views: Sequence[Orientation]) -> Tensor:
         pixels, masks = torch.stack([tile[0] for tile in tiles]), [tile[1] for tile in tiles]

@@ -1,0 +1,119 @@
+"""A torch network on its fast path."""
+
+import copy
+import logging
+import threading
+import time
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from landtrace.errors import LandtraceError
+from landtrace.inference.compiling import Compiler, Forward
+from landtrace.inference.device import Device
+from landtrace.inference.fused import fused
+from landtrace.inference.replay import Replay
+from landtrace.inference.transfer import download
+from landtrace.networks import Network
+
+log = logging.getLogger(__name__)
+
+
+class TorchPredictor:
+    """Fused, and in half precision where that gains. Several threads may call it at once."""
+
+    def __init__(self, network: Network, device: Device) -> None:
+        self._exact, self._device = network.fold(), device
+        self._lock = threading.Lock()
+        self._careful: Forward | None = None
+        self._usual = self._prepared(device)
+        if device.where.type == "cuda":
+            self._usual = _OnGpu(self._usual, Compiler(network, device.where), device.where)
+
+    def expect(self, pixels: float, compiling: str) -> None:
+        """Announce a job, which may be worth compiling for."""
+        if isinstance(self._usual, _OnGpu):
+            self._usual.expected += pixels
+            self._usual.compiling = compiling
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        probabilities = self._usual(batch)
+        if _finite(probabilities):
+            return probabilities
+        with self._lock:
+            if self._careful is None:
+                log.warning("Half precision overflows on some tiles; they are redone in float32.")
+                self._careful = self._prepared(replace(self._device, dtype=torch.float32))
+            probabilities = self._careful(batch)
+        if _finite(probabilities):
+            return probabilities
+        raise LandtraceError("The network's output is not finite, even in float32. Is it damaged?")
+
+    def _prepared(self, device: Device) -> Forward:
+        with torch.inference_mode(False):
+            network = fused(copy.deepcopy(self._exact), device)
+
+        def forward(batch: Tensor) -> Tensor:
+            logits: Tensor = network(batch.to(device.dtype))
+            return logits.float().contiguous().softmax(1)
+
+        return forward
+
+
+class _OnGpu:
+    """Replays one CUDA graph, which is compiled once all the work `expected` would repay it.
+
+    A short batch is padded, as a new shape would cost more planning than the padding costs work.
+    """
+
+    def __init__(self, forward: Forward, compiler: Compiler, device: torch.device) -> None:
+        self.expected, self.compiling = 0.0, "never"
+        self._forward, self._compiler, self._device = forward, compiler, device
+        self._lock = threading.Lock()
+        self._shape: tuple[int, ...] = (0,)
+        self._replay = Replay(forward, device)
+        self._compiled = False
+        self._seconds_a_pixel: float | None = None
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        with self._lock:
+            size = len(batch)
+            if batch.shape[1:] == self._shape[1:] and size <= self._shape[0]:
+                batch = functional.pad(batch, (0,) * 7 + (self._shape[0] - size,))
+                batch = batch.contiguous(memory_format=torch.channels_last)
+                if self._compiled == (self.compiling == "never"):
+                    self._reconsider(batch)
+            else:
+                self._start(self._forward, batch)
+                self._seconds_a_pixel = None
+            try:
+                return self._replay(batch)[:size].clone()
+            except torch.OutOfMemoryError:
+                self._shape = (0,)
+                raise
+
+    def _start(self, forward: Forward, batch: Tensor) -> None:
+        self._replay, self._shape = Replay(forward, self._device), tuple(batch.shape)
+        self._compiled = forward is not self._forward
+
+    def _reconsider(self, batch: Tensor) -> None:
+        if self._compiled:
+            self._start(self._forward, batch)
+        elif self._compiler.available and (self.compiling == "always" or self._repays(batch)):
+            self._start(self._forward, batch)  # frees the graph's memory
+            self._start(self._compiler.compiled(self._forward, batch) or self._forward, batch)
+
+    def _repays(self, batch: Tensor) -> bool:
+        if self._seconds_a_pixel is None:
+            torch.cuda.current_stream(self._device).synchronize()
+            started = time.perf_counter()
+            self._replay(batch).sum().item()
+            self._seconds_a_pixel = (time.perf_counter() - started) / batch[:, 0].numel()
+        return self._compiler.repays(self.expected * self._seconds_a_pixel, batch)
+
+
+def _finite(probabilities: Tensor) -> bool:
+    """Waits for these probabilities alone, so that a GPU goes on with the next batch."""
+    return bool(download({"finite": probabilities.sum().isfinite()})()["finite"])

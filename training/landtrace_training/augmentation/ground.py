@@ -1,0 +1,71 @@
+"""Other places: what lies on the ground changes its colour. Pixels are red, green and blue."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from landtrace_training.augmentation.dice import Dice
+
+TILE_RED, OLIVE, GREEN, SLATE_BLUE = 0.3, 1.0, 2.1, 3.9
+"""Angles on the colour wheel."""
+
+
+def repaint(pixels: Tensor, probability: float, dice: Dice) -> Tensor:
+    """Other materials: whatever has one hue turns greyer and darker, as tiles would into slate."""
+    old = _hue(dice.around(math.pi) * dice.chance(0.5) + TILE_RED)
+    amount = (pixels * old).sum(1, keepdim=True).clamp(min=0) * dice.chance(probability)
+    pixels = pixels + amount * (_hue(dice.around(math.pi)) * dice.between(0, 0.5) - old)
+    return pixels * ((amount / 0.12).clamp(max=1) * dice.between(-0.7, 0.1)).exp()
+
+
+def seasons(pixels: Tensor, probability: float, dice: Dice) -> Tensor:
+    """Whatever is green turns anything from brown to bluish, and lighter or darker."""
+    green = _hue(torch.full_like(dice.around(0), GREEN))
+    amount = (pixels * green).sum(1, keepdim=True).clamp(min=0) * dice.chance(probability)
+    turned = _hue(GREEN + dice.between(-1.7, 0.7) + 0.4 * dice.field(pixels, 96))
+    pixels = pixels + amount * (turned * dice.between(0.4, 1.6) - green)
+    return pixels * ((amount / 0.05).clamp(max=1) * dice.between(-0.35, 0.45)).exp()
+
+
+def reroof(pixels: Tensor, buildings: Tensor, probability: float, dice: Dice) -> Tensor:
+    """Roofs of slate, bitumen or sheet metal, whatever lies around them."""
+    grey = pixels.mean(1, keepdim=True).clamp(1e-3, 1)
+    shade = grey ** (dice.between(-0.3, 0.7) + 0.4 * dice.field(pixels, 32)).exp()
+    tint = _hue(SLATE_BLUE + dice.around(math.pi) * dice.chance(0.4)) * dice.between(0, 0.25)
+    roofs = (0.08 + 0.92 * shade) * (1 + tint)
+    return torch.lerp(pixels, roofs, _mean(buildings.float(), 3) * dice.chance(probability))
+
+
+def ponds(
+    pixels: Tensor, water: Tensor, open_ground: Tensor, probability: float, dice: Dice
+) -> tuple[Tensor, Tensor]:
+    """Paste rounded pieces of the batch's wettest crops onto open ground, and say where."""
+    wettest = water.sum((1, 2, 3)).argsort(descending=True, stable=True)
+    donors = wettest[torch.arange(len(pixels), device=pixels.device) % max(1, len(pixels) // 5)]
+    depth = dice.field(pixels, 80) + 0.2 * dice.field(pixels, 24) - dice.between(0.45, 0.9)
+    room = _mean(_mean((open_ground & water[donors]).float(), 11), 11)
+    inside = ((depth > 0) & (room > 0.97)).float() * dice.chance(probability)
+    return torch.lerp(pixels, pixels[donors], _mean(inside, 3)), inside > 0
+
+
+def silt(pixels: Tensor, water: Tensor, probability: float, dice: Dice) -> Tensor:
+    """Turbid or shallow water: brighter, and brown, olive, green or blue. Trees over it stay."""
+    grey = pixels.mean(1, keepdim=True)
+    roughness = _mean((grey - _mean(grey, 3)).abs(), 5)
+    calm = _mean(water * (2 - roughness / 0.006).clamp(0, 1), 3)
+    colour = _hue(OLIVE + dice.around(0.35) + dice.chance(0.4) * dice.between(0, 3))
+    load = dice.between(0.05, 0.45) * dice.chance(probability) * (1 + 0.2 * dice.field(grey, 64))
+    murk = (1 + colour * dice.between(0.1, 0.5)) * (1 - grey / 0.5).clamp(min=0)
+    return pixels + calm * load * murk
+
+
+def _hue(angle: Tensor) -> Tensor:
+    """The unit step away from grey, towards an angle on the colour wheel."""
+    thirds = torch.arange(3, device=angle.device)[:, None, None] * 2 * math.pi / 3
+    return (angle - thirds).cos() * math.sqrt(2 / 3)
+
+
+def _mean(planes: Tensor, side: int) -> Tensor:
+    return functional.avg_pool2d(planes, side, 1, side // 2, count_include_pad=False)
