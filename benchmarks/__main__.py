@@ -5,13 +5,14 @@ import os
 from pathlib import Path
 
 import tasks
-from benchmarks import accuracy, latency, mapping, polygons, scaling, training
+from benchmarks import accuracy, gpu, latency, mapping, polygons, scaling, training
 from benchmarks.measure import Bench, SkippedError, hardware, report
 from landtrace.cli.process import prepare_process
 
 USUAL = {
     "mapping": mapping.end_to_end,
     "networks": mapping.networks,
+    "gpu": gpu.full_size,
     "outlines": polygons.outlines,
     "vectorise": polygons.vectorising,
     "compare": polygons.comparing,

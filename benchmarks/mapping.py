@@ -1,20 +1,24 @@
 """From file to raster and polygons, beside the peers, on the same weights and scene."""
 
 import sys
+from pathlib import Path
 
 import rasterio
 import torch
-from torch import nn
 
 import landtrace
 from benchmarks import peers, scenes
 from benchmarks.environments import environment_with
 from benchmarks.measure import LANDTRACE, Bench, best_of, report, run
 from landtrace.inference.device import choose_devices
-from landtrace.inference.predictor import TorchPredictor
-from landtrace.networks import build_network
+from landtrace.inference.loading import runtime_for
+from landtrace.inference.orientation import Orientation
+from landtrace.inference.plan import default_overlap
+from landtrace.inference.runtime import Runtime
+from landtrace.models.card import STARTERS, model_path
+from landtrace.models.file import load_model
+from landtrace.networks import Network
 from landtrace.options import DeviceOptions
-from landtrace_training.architectures import ARCHITECTURES
 from tasks import ROOT
 
 
@@ -36,33 +40,44 @@ def end_to_end(bench: Bench) -> None:
         ),
     }
     if python := environment_with(bench, "geoai-py"):
-        command = (python, peers.__file__, "geoai", "msnet", scene, maps["geoai"], 64)
+        overlap = default_overlap(peers.TILE)
+        command = (python, peers.__file__, "geoai", "msnet", scene, maps["geoai"], overlap)
         commands["geoai"] = ("geoai at the same overlap, with polygons", command)
     for name, (label, arguments) in commands.items():
         measured = run(*arguments, env={"PYTHONPATH": str(ROOT / "engine")})
-        with rasterio.open(maps[name]) as one, rasterio.open(maps["fp32"]) as other:
-            report(label, measured, f"agrees on {(one.read(1) == other.read(1)).mean():.3%}")
+        report(label, measured, f"agrees on {agreement(maps[name], maps['fp32']):.3%}")
+
+
+def agreement(one: Path, other: Path) -> float:
+    """The share of two class rasters' pixels that are equal."""
+    with rasterio.open(one) as first, rasterio.open(other) as second:
+        return float((first.read(1) == second.read(1)).mean())
+
+
+def networks(bench: Bench) -> None:
+    """The starters alone, in tile Mpx/s: a plain batched float32 pass, and the fast path."""
+    (device,) = choose_devices(DeviceOptions())
+    for name in STARTERS:
+        model = load_model(name)
+        tile, batch = model.card.tile_size, 8 if device.where.type == "cuda" else 2
+        plain = plain_rate(model.network.to(device.where), tile, batch)
+        fast = fast_rate(runtime_for(model_path(name), device), tile)
+        rates = f"plain {plain:.2f}", f"fast {fast:.2f}", f"{fast / plain:.1f} times"
+        report(f"{name} on {device}", *rates)
 
 
 @torch.inference_mode()
-def networks(bench: Bench) -> None:
-    """The network alone, in tile Mpx/s: a plain batched float32 pass, and the fast path."""
-    (device,) = choose_devices(DeviceOptions())
-    gpu = device.where.type == "cuda"
-    for name in ("msnet", "mfpinet", "msnet-full", *["mfpinet-b"] * gpu):
-        arch = ARCHITECTURES[name]
-        network = build_network(arch.network, 3, 3, arch.settings).eval().to(device.where)
-        tiles = torch.randn(8 if gpu else 2, 3, arch.tile_size, arch.tile_size, device=device.where)
-        plain = _megapixels_a_second(network, tiles)
-        tiles = tiles[: 8 if gpu else 1].contiguous(memory_format=torch.channels_last)
-        fast = _megapixels_a_second(TorchPredictor(network.cpu(), device), tiles)
-        report(
-            f"{name} on {device}",
-            f"plain {plain:.2f}",
-            f"fast {fast:.2f}",
-            f"{fast / plain:.1f} times",
-        )
+def plain_rate(network: Network, tile: int, batch: int) -> float:
+    """Mpx/s of a network as it was trained, at torch's defaults."""
+    tiles = torch.randn(batch, 3, tile, tile, device=network.head.weight.device)
+    return batch * tile**2 / 1e6 / best_of(5, lambda: network(tiles).sum().item())
 
 
-def _megapixels_a_second(network: nn.Module | TorchPredictor, tiles: torch.Tensor) -> float:
-    return tiles[:, 0].numel() / 1e6 / best_of(5, lambda: network(tiles).sum().item())
+@torch.inference_mode()
+def fast_rate(runtime: Runtime, tile: int) -> float:
+    """Mpx/s from bytes on the device to probabilities."""
+    where = runtime.device.where
+    pixels = torch.randint(256, (3, tile, tile), dtype=torch.uint8, device=where)
+    tiles = [(pixels, None)] * (160 if where.type == "cuda" else 8)
+    seconds = best_of(3, lambda: list(runtime.predict(tiles, [Orientation()]))[-1].sum().item())
+    return len(tiles) * tile**2 / 1e6 / seconds

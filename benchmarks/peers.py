@@ -36,7 +36,10 @@ def onnx_loop(model: str, source: str, target: str) -> None:
 
 
 def geoai_loop(model: str, source: str, target: str, overlap: str) -> None:
-    """geoai-py's windowed inference and its polygons, on the same network in float32."""
+    """geoai-py's windowed inference and its polygons, on the same network in float32.
+
+    Prints the seconds of the two calls.
+    """
     import torch
 
     from landtrace.models.export import Standalone
@@ -46,6 +49,10 @@ def geoai_loop(model: str, source: str, target: str, overlap: str) -> None:
     train: Any = importlib.import_module("geoai.train")
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     network = Standalone(load_model(model), softmax=False).to(device)
+    vectorise = geoai.raster_to_vector
+    with torch.no_grad():
+        network(torch.zeros(4, 3, TILE, TILE, device=device)).sum().item()  # warms the GPU
+    started = time.perf_counter()
     train.semantic_inference_on_geotiff(
         network,
         source,
@@ -57,7 +64,8 @@ def geoai_loop(model: str, source: str, target: str, overlap: str) -> None:
         device=device,
         quiet=True,
     )
-    geoai.raster_to_vector(target, f"{target}.gpkg", output_format="gpkg")
+    vectorise(target, f"{target}.gpkg", output_format="gpkg")
+    print(time.perf_counter() - started)
 
 
 def regulariser(path: str) -> None:

@@ -47,7 +47,9 @@ def train(
     ] = None,
     teacher: Annotated[
         str | None,
-        typer.Option(metavar="MODEL", help="Also learn from this model, unlabelled ground included."),
+        typer.Option(
+            metavar="MODEL", help="Also learn from this model, even on unlabelled ground."
+        ),
     ] = None,
     recipe: Annotated[
         str | None,

@@ -127,7 +127,7 @@ class Learner:
             labels = labels.masked_fill(labels == index, self._vague[0])
         with torch.autocast(pixels.device.type, dtype, enabled=dtype != torch.float32):
             logits = self._forward(self._standardise(pixels, seen))
-        loss = logits.new_zeros((), dtype=torch.float32)
+        loss = torch.zeros((), device=pixels.device)
         if self._teacher:
             loss += table.distil * distillation_loss(logits, self._teacher(pixels, seen), seen)
         if self._original:

@@ -68,11 +68,12 @@ class Validator:
         """Each tile's pixels (H, W, bands), labels and predicted class indices."""
         predictor = TorchPredictor(copy.deepcopy(model.network), device)
         runtime = Runtime(model.card, predictor, device, lanes_of(device))
+        where = device.where
         for _, alike in groupby(sorted(tiles, key=_shape), key=_shape):
             for some in _chunks(alike):
                 cuts = [tile.cut(tile.box) for tile in some]
                 seen = [
-                    (upload(pixels, device.where).permute(2, 0, 1), upload(labels != EMPTY, device.where))
+                    (upload(pixels, where).permute(2, 0, 1), upload(labels != EMPTY, where))
                     for pixels, labels in cuts
                 ]
                 for cut, odds in zip(cuts, runtime.predict(seen, [Orientation()]), strict=True):

@@ -24,6 +24,11 @@ CARRIED_BYTES = 128 * 2**20
 MAX_BLOCKS = 2_000_000
 
 
+def default_overlap(tile: int) -> int:
+    """docs/speed.md has the measurements behind it."""
+    return tile // 8
+
+
 def tile_origins(length: int, tile: int, overlap: int) -> NDArray[np.int64]:
     """The fewest tiles that span `length`, spread evenly and the same from either end."""
     if length <= tile:
@@ -44,7 +49,7 @@ class Plan:
         self, scene: Scene, card: Card, options: SegmentOptions, aoi: shapely.Geometry | None
     ) -> None:
         size = options.tile_size or card.tile_size
-        self.overlap = size // 8 if options.overlap is None else options.overlap
+        self.overlap = default_overlap(size) if options.overlap is None else options.overlap
         if self.overlap > size * 3 // 4:
             raise InputError(
                 f"--overlap is {self.overlap}; expected at most {size * 3 // 4} for"

@@ -51,7 +51,7 @@ class WindowBlock(nn.Module):
         mixed = _rows(mixed.transpose(1, 2).reshape(size, -1, channels), layout.places)
         x = x + attention.proj(mixed)
         out: Tensor = x + block.mlp(block.norm2(x))
-        return out.unflatten(1, (height, width))
+        return out.view(size, height, width, channels)
 
     def _lay_out(self, x: Tensor) -> _Layout:
         block, (height, width) = self.block, x.shape[1:3]
@@ -71,4 +71,6 @@ class WindowBlock(nn.Module):
 def _rows(x: Tensor, indices: Tensor) -> Tensor:
     """`x[:, indices]`, as a gather of whole rows, which has the quickest kernels."""
     starts = torch.arange(len(x), device=x.device)[:, None] * x.shape[1]
-    return x.flatten(0, 1).index_select(0, (starts + indices).flatten()).unflatten(0, (len(x), -1))
+    return (
+        x.flatten(0, 1).index_select(0, (starts + indices).flatten()).view(len(x), -1, x.shape[2])
+    )

@@ -86,7 +86,8 @@ def compress(pixels: Tensor, probability: float, dice: Dice) -> Tensor:
         blocks = functional.pixel_unshuffle(planes.flatten(0, 1)[:, None], JPEG_BLOCK)
         terms = basis @ blocks.view(*planes.shape[:2], len(basis), -1)
         kept = (terms / (severity * steps[:, None])).round() * severity * steps[:, None]
-        return functional.pixel_shuffle((basis.T @ kept).view_as(blocks), JPEG_BLOCK).view_as(planes)
+        restored = (basis.T @ kept).view_as(blocks)
+        return functional.pixel_shuffle(restored, JPEG_BLOCK).view_as(planes)
 
     grey = padded.mean(1, keepdim=True)
     lossy = rounded(grey, 10 + 7 * fineness) + rounded(padded - grey, 10 + 20 * fineness)
