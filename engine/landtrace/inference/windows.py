@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from landtrace.inference.kernels import Linear
+
 MAX_HEADS = 2**16 - 1
 """The most that CUDA's attention kernels take."""
 
@@ -30,10 +32,16 @@ class WindowBlock(nn.Module):
     def __init__(self, block: Any) -> None:
         super().__init__()
         self.block: Any = block
+        qkv, proj, mlp = block.attn.qkv, block.attn.proj, block.mlp
+        self._qkv = nn.ModuleList(map(Linear, qkv.weight.chunk(3), qkv.bias.chunk(3)))
+        self._project = Linear(proj.weight, proj.bias)
+        self._mlp = nn.Sequential(
+            Linear(mlp.fc1.weight, mlp.fc1.bias, nn.GELU()), Linear(mlp.fc2.weight, mlp.fc2.bias)
+        )
         self._layout: _Layout | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        block, attention, layout = self.block, self.block.attn, self._layout
+        block, layout = self.block, self._layout
         size, height, width, channels = x.shape
         if layout is None or layout.size != (height, width):
             layout = self._layout = self._lay_out(x)
@@ -41,16 +49,15 @@ class WindowBlock(nn.Module):
         if heads > MAX_HEADS:
             plain: Tensor = block(x)
             return plain
-        x, qkv = x.flatten(1, 2), attention.qkv
+        x = x.flatten(1, 2)
         windows = _rows(block.norm1(x), layout.tokens).index_fill_(1, layout.empty, 0)
         query, key, value = (
-            functional.linear(windows, weight, bias).view(size, area, heads, -1).transpose(1, 2)
-            for weight, bias in zip(qkv.weight.chunk(3), qkv.bias.chunk(3), strict=True)
+            linear(windows).reshape(size, area, heads, -1).transpose(1, 2) for linear in self._qkv
         )
         mixed = functional.scaled_dot_product_attention(query, key, value, layout.bias[..., :area])
         mixed = _rows(mixed.transpose(1, 2).reshape(size, -1, channels), layout.places)
-        x = x + attention.proj(mixed)
-        out: Tensor = x + block.mlp(block.norm2(x))
+        x = x + self._project(mixed)
+        out: Tensor = x + self._mlp(block.norm2(x))
         return out.view(size, height, width, channels)
 
     def _lay_out(self, x: Tensor) -> _Layout:

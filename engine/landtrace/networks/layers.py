@@ -120,3 +120,10 @@ class LowRankLinear(nn.Linear, Foldable):
 def resize(x: Tensor, like: Tensor) -> Tensor:
     """Resize `x` bilinearly to the height and width of `like`."""
     return functional.interpolate(x, like.shape[-2:], mode="bilinear")
+
+
+def mean_along(x: Tensor, axis: int) -> Tensor:
+    """The mean of each column (axis 2) or row (3). On the CPU, pooling is ten times quicker."""
+    if x.is_cuda or torch.compiler.is_compiling():
+        return x.mean(axis, keepdim=True)
+    return functional.adaptive_avg_pool2d(x, (1, x.shape[3]) if axis == 2 else (x.shape[2], 1))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from landtrace.networks.base import Network
-from landtrace.networks.layers import ConvNorm, resize
+from landtrace.networks.layers import ConvNorm, mean_along, resize
 from landtrace.networks.swin import SwinEncoder
 
 DDRA_FIELDS = ((3, 5, 7), (3, 5, 7), (3, 5, 7), (3, 3, 3), (1, 3, 3))
@@ -32,7 +32,7 @@ class DPAM(nn.Module):
         self.cols = nn.Conv2d(hidden, width, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        rows, cols = x.mean(3, keepdim=True), x.mean(2, keepdim=True).mT  # (N, C, H or W, 1)
+        rows, cols = mean_along(x, 3), mean_along(x, 2).mT  # (N, C, H or W, 1)
         channel = self.channel(rows.mean((2, 3))).sigmoid()[..., None, None]
         rows, cols = self.squeeze(torch.cat([rows, cols], dim=2)).split(list(x.shape[2:]), dim=2)
         coordinate = self.rows(rows).sigmoid() * self.cols(cols).sigmoid().mT
