@@ -11,10 +11,9 @@ from safetensors.torch import load_file
 
 import landtrace
 from landtrace.errors import Cancelled
+from landtrace.inference.replay import Replay
 from landtrace.models.card import model_path
-from landtrace_training.augmentation import augment
-from landtrace_training.recipe import AugmentationTable, load_recipe, recipe_names
-from landtrace_training.sheets import EMPTY
+from landtrace_training.recipe import load_recipe, recipe_names
 from tests import datasets
 from tests.scenes import (
     COMMAND,
@@ -339,11 +338,45 @@ def test_a_recipe_saved_by_notepad_reads_the_same(tmp_path):
     assert load_recipe(tmp_path / "r.toml") == load_recipe("default", ["optimiser.steps=7"])
 
 
-@pytest.mark.parametrize(("warp", "agreement"), [(0.0, 1.0), (1.0, 0.97)])
-def test_labels_move_with_their_pixels(warp, agreement):
-    labels = torch.from_numpy(blobs((128, 128))).expand(16, -1, -1)
-    pixels = torch.nn.functional.one_hot(labels.long()).permute(0, 3, 1, 2).float()
-    torch.manual_seed(0)
-    moved, truth = augment(pixels, labels, 96, AugmentationTable(warp=warp))
-    assert (moved.argmax(1) == truth)[truth != EMPTY].float().mean() >= agreement
-    assert len(truth.unique(dim=0)) > 4
+def test_a_teacher_teaches_where_the_labels_are_unknown(folder, tmp_path):
+    teacher = train(folder, tmp_path / "teacher.safetensors", steps=120).model
+    truth = blobs((384, 384))
+    sparse = np.where(truth == 2, 255, truth).astype(np.uint8)
+    sparse[:8, :24] = np.repeat([0, 1, 2], 8)  # every class is there, but water only wrongly
+    write(tmp_path / "set/images/a.tif", painted(truth))
+    write(tmp_path / "set/masks/a.tif", sparse)
+    changes = [*TINY, "sampling.class_balance=0", "validation.times=1"]
+
+    def water(**options):
+        model = train(tmp_path / "set", tmp_path / "m.safetensors", steps=120, **options).model
+        found = landtrace.segment(folder / "images/a.tif", tmp_path / "map.tif", model=model)
+        return iou(read(found.output), truth, 2)
+
+    assert water(changes=changes) < 0.2
+    assert water(changes=changes, teacher=teacher) > 0.7
+
+
+def test_a_teacher_of_other_classes_is_refused(folder, tmp_path):
+    with pytest.raises(landtrace.InputError, match=r"--teacher msnet.* has the classes .*water"):
+        train(folder, tmp_path / "m.safetensors", teacher="msnet", classes="1=building,2=forest")
+    assert not list(tmp_path.glob("*.safetensors"))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize(
+    "start", [{}, {"arch": None, "from_model": "msnet", "classes": "1=building"}]
+)
+def test_cuda_graphs_train_as_plain_calls_do(start, folder, tmp_path, monkeypatch, caplog):
+    def losses(name):
+        options = {"changes": [*TINY[1:3], "optimiser.learning_rate=0.001"], "steps": 60} | start
+        log = train(folder, tmp_path / f"{name}.safetensors", device="cuda", **options).log
+        with log.open() as file:
+            return np.array([float(row["loss"]) for row in csv.DictReader(file)])
+
+    replayed = losses("replayed")
+    assert "without CUDA graphs" not in caplog.text
+    monkeypatch.setattr(Replay, "__call__", lambda self, *inputs: self._function(*inputs))
+    plain = losses("plain")
+    assert replayed[:5] == pytest.approx(plain[:5], rel=0.05)
+    assert replayed[-20:].mean() == pytest.approx(plain[-20:].mean(), rel=0.25)
+    assert replayed[-20:].mean() < 0.7 * replayed[:5].mean()
