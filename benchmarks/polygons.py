@@ -17,8 +17,9 @@ from benchmarks.footprints import PIXEL_SIZE, burnt_footprints, corners, matched
 from benchmarks.measure import LANDTRACE, Bench, best_of, report, run
 from landtrace.options import ShapeOptions
 from landtrace.raster.grid import Grid
-from landtrace.vector.draw import Draughtsman, Features
-from landtrace.vector.join import Joiner
+from landtrace.vector.draw import Draughtsman
+from landtrace.vector.join import Joiner, Regions
+from landtrace.vector.settle import Features
 from landtrace.vector.trace import trace_block
 
 UTM = "EPSG:32633"
@@ -38,14 +39,11 @@ def outlines(bench: Bench) -> None:
         place = Affine(PIXEL_SIZE, 0, 500_000, 0, -PIXEL_SIZE, 5_540_000)
         grid = Grid(mask.shape[0], mask.shape[1], place, CRS.from_string(UTM))
         joiner = Joiner([grid.box])
-        regions = joiner.add(
+        regions, pins = joiner.add(
             grid.box, trace_block(mask, np.arange(256, dtype=np.uint8), grid.box, None)
         )
 
-        def fit(grid: Grid = grid, regions: Any = regions, joiner: Joiner = joiner) -> Any:
-            draughtsman = Draughtsman(grid, ShapeOptions(min_area=0), [1], None)
-            return Features.joined(draughtsman.add(regions, joiner, last=True)).geometries
-
+        fit = partial(_fitted, grid, regions, pins, joiner)
         drawn = {"raw trace": (regions.geometries, 0.0), "Landtrace": (fit(), best_of(3, fit))}
         if town == "chateaugiron":
             drawn |= _regularised_by_peer(bench, regions.geometries)
@@ -63,6 +61,11 @@ def outlines(bench: Bench) -> None:
                 f"median corners {np.median(corners(shapes)):g}",
                 speed,
             )
+
+
+def _fitted(grid: Grid, regions: Regions, pins: list[Any], joiner: Joiner) -> Any:
+    draughtsman = Draughtsman(grid, ShapeOptions(min_area=0), [1], None)
+    return Features.joined(draughtsman.add(regions, pins, joiner)).geometries
 
 
 def _regularised_by_peer(bench: Bench, traced: Any) -> dict[str, tuple[Any, float]]:

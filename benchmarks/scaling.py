@@ -52,7 +52,7 @@ def resuming(bench: Bench) -> None:
         expected = result.read(1)
     run(
         *_segment(bench, scene),
-        kill_when=lambda: len(list(bench.folder.glob("map.tif*/*/*.npz"))) >= 0.7 * blocks,
+        kill_when=lambda: len(list(bench.folder.glob("map.tif*/*/*.block"))) >= 0.7 * blocks,
     )
     rest = run(*_segment(bench, scene))
     with rasterio.open(bench.folder / "map.tif") as result:

@@ -1,12 +1,13 @@
 """Overlapping work with threads."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager
 from itertools import islice
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from landtrace.progress import Progress
 
@@ -15,6 +16,42 @@ Result = TypeVar("Result")
 
 TICK = 0.1
 """The seconds between progress reports, and so between chances to cancel."""
+
+
+def cores() -> int:
+    """The cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def helpers() -> int:
+    """How many threads one stage of a job gets, while other stages run beside it."""
+    return min(8, max(2, cores() // 2), cores())
+
+
+class Crew(Generic[Result]):
+    """Threads whose results come back in the order of the calls."""
+
+    def __init__(self, threads: int) -> None:
+        self._pool, self._threads = futures.ThreadPoolExecutor(threads), threads
+        self._running: deque[futures.Future[Result]] = deque()
+
+    def submit(self, function: Callable[..., Result], *arguments: object) -> None:
+        self._running.append(self._pool.submit(function, *arguments))
+
+    def results(self, *, wait: bool = False) -> Iterator[Result]:
+        """Those that are ready, or all if told to `wait`.
+
+        It also waits while there are more calls than threads, which bounds memory.
+        """
+        running = self._running
+        while running and (wait or len(running) > self._threads or running[0].done()):
+            yield running.popleft().result()
+
+    def close(self) -> None:
+        """Drop the calls that have not started."""
+        self._pool.shutdown(cancel_futures=True)
 
 
 @contextmanager

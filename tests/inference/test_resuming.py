@@ -64,7 +64,7 @@ def started(scene, folder, *more, blocks=3):
         [*COMMAND, *arguments(scene, folder), *more], stderr=subprocess.PIPE, text=True
     )
     wait_until(
-        lambda: process.poll() is not None or len(list(folder.glob("*-work/*/*.npz"))) >= blocks
+        lambda: process.poll() is not None or len(list(folder.glob("*-work/*/*.block"))) >= blocks
     )
     assert process.poll() is None, process.stderr.read()
     return process

@@ -165,7 +165,7 @@ def test_a_broken_off_run_leaves_no_output_and_no_orphan_and_then_resumes(fault,
         "TILE_SIZE": 256,
     }
     process = qgis.start(*qgis.arguments("msnet", **parameters))
-    wait_until(lambda: list(tmp_path.glob("*-work/*/*.npz")))
+    wait_until(lambda: list(tmp_path.glob("*-work/*/*.block")))
     (worker,) = psutil.Process(process.pid).children()
     if fault == "the engine crashes":
         worker.send_signal(signal.SIGSEGV)

@@ -99,10 +99,10 @@ def test_far_apart_sheets_plan_only_their_own_blocks(paint, tmp_path):
     planned = set()
 
     def look(stage, fraction):
-        planned.update(path.name for path in tmp_path.glob("*-work/*/*.npz"))
+        planned.update(path.name for path in tmp_path.glob("*-work/*/*.block"))
 
     landtrace.segment(paths, tmp_path / "map.tif", model=paint, block_size=512, progress=look)
-    assert planned == {"0_0.record.npz", "5632_5632.record.npz"}
+    assert planned == {"0_0.block", "5632_5632.block"}
     with rasterio.open(tmp_path / "map.tif") as result:
         assert np.array_equal(
             result.read(1, window=((6000, 6100), (6000, 6100))), blobs((100, 100))

@@ -13,9 +13,10 @@ import landtrace
 from landtrace.options import ShapeOptions
 from landtrace.raster.grid import Grid
 from landtrace.synthetic import CRS, TRANSFORM
-from landtrace.vector import draw, job
-from landtrace.vector.draw import Draughtsman, Features
+from landtrace.vector import draw, job, spool, vectoriser
+from landtrace.vector.draw import Draughtsman
 from landtrace.vector.join import Joiner
+from landtrace.vector.settle import Features
 from landtrace.vector.trace import trace_block
 from tests.scenes import features, read, write
 
@@ -32,7 +33,7 @@ def drawn(values, block, shape="pixel", buildings=(1,), seed=None):
     draughtsman = Draughtsman(grid, ShapeOptions(shape=shape, min_area=0), list(buildings), None)
     for box in blocks:
         pieces = trace_block(values[box.slices], np.arange(256, dtype=np.uint8), box, None)
-        found += draughtsman.add(joiner.add(box, pieces), joiner, last=box == blocks[-1])
+        found += draughtsman.add(*joiner.add(box, pieces), joiner)
     return Features.joined(found) if found else None
 
 
@@ -158,3 +159,23 @@ def test_vectorising_a_map_later_gives_the_same_polygons(town, tmp_path):
     landtrace.vectorise(tmp_path / "map.tif", tmp_path / "b.gpkg")
     one, other = (features(tmp_path / name, "building")[0] for name in ("a.gpkg", "b.gpkg"))
     assert len(one) > 10 and canonical(one) == canonical(other)
+
+
+@settings(max_examples=25)
+@given(masks(), st.integers(9, 40), st.sampled_from(["auto", "pixel"]))
+def test_features_and_their_order_do_not_depend_on_blocks_or_threads(
+    tmp_path_factory, mask, block, shape
+):
+    folder, found = tmp_path_factory.mktemp("any"), []
+    raster = write(folder / "a.tif", mask, nodata=255, tiled=True, blockxsize=16, blockysize=16)
+    for side, batch, threads in ((2048, 1000, 1), (block, 3, 5)):
+        with pytest.MonkeyPatch.context() as patch:
+            for name in ("BLOCK_WIDTH", "STRIP_HEIGHT", "BLOCK_PIXELS"):
+                patch.setattr(job, name, side)
+            patch.setattr(draw, "BATCH", batch)
+            patch.setattr(spool, "FLUSH", batch)
+            patch.setattr(vectoriser, "helpers", lambda threads=threads: threads)
+            options = {"classes": "1=building,2=water", "shape": shape, "min_area": 0}
+            landtrace.vectorise(raster, folder / "v.shp", **options)
+        found.append([(folder / name).read_bytes() for name in ("v.shp", "v.dbf")])
+    assert found[0] == found[1]

@@ -78,16 +78,15 @@ class Tally:
             self.square_metres += counted.sum() * pixel_area
             self._add_boundaries(pair, inner, width)
             for values, joiner, whole in zip(pair, joiners, regions, strict=True):
-                whole.append(
-                    joiner.add(block, trace_block(values[inner], self._codebook, block, None))
-                )
+                pieces = trace_block(values[inner], self._codebook, block, None)
+                whole.append(joiner.add(block, pieces)[0])
             thinned = pair[:, *inner][:, ::step, ::step]
             top, left = (edge // step for edge in block.relative_to(window)[:2])
             pictures[:, top : top + thinned.shape[1], left : left + thinned.shape[2]] = thinned
             progress("Scoring", done / len(blocks))
         for index in range(len(self.names)):
             sides = (
-                np.concatenate([r.geometries[r.codes == index + 1] for r in side])
+                np.concatenate([r[r.codes == index + 1].geometries for r in side])
                 for side in regions
             )
             self.objects[index] += count_objects(next(sides), next(sides), pixel_area or 1)

@@ -107,10 +107,11 @@ def segment(
         store = BlockStore(stack.enter_context(work_folder(output, job)))
         outlines = endangered_files(aoi, [planned.layer for planned in layers])
         staging = stack.enter_context(Staging([*scene.files, *outlines, path]))
-        rasters = {"classes": RasterFile.claim(output, staging)}
+        grid = scene.grid.cropped(plan.window)
+        rasters = {"classes": stack.enter_context(RasterFile(output, grid, card.classes, staging))}
         if probabilities:
-            rasters["probabilities"] = RasterFile.claim(
-                Path(probabilities), staging, probabilities=True
+            rasters["probabilities"] = stack.enter_context(
+                RasterFile(Path(probabilities), grid, card.classes, staging, probabilities=True)
             )
         vectoriser = None
         if layers:
@@ -124,32 +125,22 @@ def segment(
         task = Task(scene, plan, path, settings, ids, codebook, bool(probabilities), store)
 
         execution, workers, device = _start(task, progress)
-        counts = {}
+        totals, mapped_at = np.zeros(len(ids), np.int64), started
         with execution.running(workers):
             for block in plan.blocks:
                 execution.wait_for(block)
-                record = store.record(block)
-                counts[block] = record.pop("counts")
+                mapped_at, stored = time.monotonic(), store.load(block)
+                totals += stored.record["counts"]
+                if stored.record["counts"].any():
+                    for kind, raster in rasters.items():
+                        raster.add(block.relative_to(plan.window), partial(stored.raster, kind))
                 if vectoriser:
-                    vectoriser.add_arrays(block, record)
+                    vectoriser.add_arrays(block, stored.record)
 
-        mapped_at = time.monotonic()
-        grid = scene.grid.cropped(plan.window)
-        filled = [block for block in plan.blocks if counts[block].any()]
-        if not filled:
+        if not totals.any():
             log.warning("The input holds no imagery here, so the map is all nodata.")
-        jobs = [
-            partial(
-                raster.write,
-                grid,
-                {b.relative_to(plan.window): store.path(b, f"{kind}.tif") for b in filled},
-                card.classes,
-                tags,
-            )
-            for kind, raster in rasters.items()
-        ]
+        jobs = [partial(raster.finish, tags) for raster in rasters.values()]
         wait_for([*jobs, *([vectoriser.finish] if vectoriser else [])], "Writing", progress)
-    totals = np.sum(list(counts.values()), axis=0).tolist()
     return Segmentation(
         output,
         Path(probabilities) if probabilities else None,
@@ -157,7 +148,7 @@ def segment(
         grid.width,
         grid.height,
         card.classes,
-        {entry.name: total for entry, total in zip(card.classes, totals, strict=True)},
+        {entry.name: total for entry, total in zip(card.classes, totals.tolist(), strict=True)},
         device,
         round(time.monotonic() - started, 3),
         round(time.monotonic() - mapped_at, 3),

@@ -1,6 +1,5 @@
 """Finished blocks on disk: what a job resumes from, and what a cluster hands back."""
 
-import io
 import os
 import uuid
 from dataclasses import dataclass
@@ -8,13 +7,31 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import safetensors.numpy
 from numpy.typing import NDArray
 
 from landtrace.errors import LandtraceError
 from landtrace.raster.grid import Box
-from landtrace.raster.write import encode_block
 
 Arrays = dict[str, NDArray[Any]]
+
+SUFFIX = ".block"
+
+
+@dataclass(frozen=True)
+class StoredBlock:
+    """A block's record, which also holds its rasters, compressed."""
+
+    box: Box
+    record: Arrays
+
+    def raster(self, kind: str) -> NDArray[Any]:
+        """The values (bands, H, W)."""
+        form = self.record[f"{kind}.form"]
+        size = len(form) * self.box.shape[0] * self.box.shape[1] * form.itemsize
+        values = pa.decompress(self.record[f"{kind}.zstd"], size, "zstd")
+        return np.frombuffer(values, form.dtype).reshape(-1, *self.box.shape)
 
 
 @dataclass(frozen=True)
@@ -23,34 +40,31 @@ class BlockStore:
 
     folder: Path
 
-    def path(self, block: Box, kind: str = "record.npz") -> Path:
-        return self.folder / f"{block.top}_{block.left}.{kind}"
-
     def has(self, block: Box) -> bool:
-        return self.path(block).exists()
+        return self._path(block).exists()
 
     def save(self, block: Box, rasters: Arrays, record: Arrays) -> None:
-        """Store a block's rasters by kind, then its record, whose presence marks it finished."""
+        """Store a block's rasters (bands, H, W) by kind, and its record, in one file."""
+        arrays = {name: np.ascontiguousarray(values) for name, values in record.items()}
         for kind, values in rasters.items():
-            self._write(self.path(block, f"{kind}.tif"), encode_block(values))
-        packed = io.BytesIO()
-        np.savez(packed, allow_pickle=False, **record)
-        self._write(self.path(block), packed.getvalue())
-
-    def record(self, block: Box) -> Arrays:
-        with np.load(self.path(block)) as record:
-            return dict(record)
-
-    def _write(self, path: Path, content: bytes) -> None:
+            packed = pa.compress(np.ascontiguousarray(values), "zstd")
+            arrays[f"{kind}.zstd"] = np.frombuffer(packed, np.uint8)
+            arrays[f"{kind}.form"] = np.zeros(len(values), values.dtype)
         # A lost worker's block may be written twice at once, so each draft has its own name.
-        draft = path.with_name(f"{uuid.uuid4().hex}.part")
+        draft = self.folder / f"{uuid.uuid4().hex}.part"
         try:
             with draft.open("wb") as file:
-                file.write(content)
+                file.write(safetensors.numpy.save(arrays))
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(path)
+            draft.replace(self._path(block))
         except OSError as error:
             raise LandtraceError(
                 f"Cannot write to {self.folder.parent}: {error.strerror}."
             ) from error
+
+    def load(self, block: Box) -> StoredBlock:
+        return StoredBlock(block, safetensors.numpy.load(self._path(block).read_bytes()))
+
+    def _path(self, block: Box) -> Path:
+        return self.folder / f"{block.top}_{block.left}{SUFFIX}"

@@ -5,6 +5,7 @@ import json
 import math
 import re
 from dataclasses import asdict, dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -100,6 +101,14 @@ def is_onnx(path: Path) -> bool:
 
 
 def checksum(path: Path) -> str:
+    """A file's SHA-256, worked out again only if the file has changed."""
+    status = path.stat()
+    stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+    return _checksum(path.resolve(), stamp)
+
+
+@lru_cache(maxsize=8)
+def _checksum(path: Path, stamp: object) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 
 import numpy as np
 import shapely
@@ -9,21 +10,38 @@ from numpy.typing import NDArray
 
 from landtrace.legend import NODATA
 from landtrace.raster.grid import Box
-from landtrace.vector.trace import Bytes, Geometries, Ints, Pieces, point_key, seam_pins
+from landtrace.vector.outlines import Floats, Geometries, Ints, Outlines
+from landtrace.vector.table import Table
+from landtrace.vector.trace import Bytes, Pieces, in_standard_form, point_key, seam_pins
 
 
 @dataclass(frozen=True)
-class Regions:
-    """Whole regions in pixel coordinates; `confidence` is summed over their pixels.
+class Regions(Table):
+    """Whole regions. `keys` are their first pixels; `confidence` is summed over their `pixels`."""
 
-    `pins` holds, among others, all of the pins on their outlines.
-    """
-
-    geometries: Geometries
-    codes: Bytes
+    keys: Ints
     pixels: Ints
     confidence: Ints
-    pins: list[Ints]
+
+
+@dataclass(frozen=True)
+class Frontier:
+    """What was still to come at some time: `unseen` boxes, and pieces of regions that may grow."""
+
+    unseen: Ints
+    open_pieces: Geometries
+
+    def near_unseen(self, bounds: Floats) -> NDArray[np.bool_]:
+        """Which of these bounds (x0, y0, x1, y1) touch a block that had not arrived."""
+        top, left, bottom, right = self.unseen.T
+        near = np.zeros(len(bounds), bool)
+        if len(bounds):
+            x0, y0, x1, y1 = bounds.T
+            close = (left <= x1.max()) & (right >= x0.min())
+            close &= (top <= y1.max()) & (bottom >= y0.min())
+            for upper, west, lower, east in self.unseen[close].tolist():
+                near |= (x0 <= east) & (x1 >= west) & (y0 <= lower) & (y1 >= upper)
+        return near
 
 
 @dataclass(eq=False)
@@ -62,6 +80,7 @@ class Joiner:
         self._numbers = {block: number for number, block in enumerate(blocks)}
         self._boxes = np.array([*self._numbers]).reshape(-1, 4)
         self._unseen = np.ones(len(self._boxes), bool)
+        self._remaining = len(self._boxes)
         seen_once: set[Box] = set()
         self._shared: dict[Box, _Side | None] = {}
         for seam in (seam for block in self._numbers for seam in _seams(block)):
@@ -71,59 +90,57 @@ class Joiner:
         self._open: dict[_Group, None] = {}  # an ordered set, so that runs repeat
 
     @property
-    def open_pieces(self) -> Geometries:
-        """The pieces of regions that may yet grow."""
-        return np.array([piece for group in self._open for piece in group.pieces], object)
+    def finished(self) -> bool:
+        return not self._remaining
 
-    def near_unseen(self, bounds: NDArray[np.float64]) -> NDArray[np.bool_]:
-        """Which of these bounds (x0, y0, x1, y1) touch a block that has not arrived."""
-        top, left, bottom, right = self._boxes[self._unseen].T
-        near = np.zeros(len(bounds), bool)
-        if len(bounds):
-            (x0, y0), (x1, y1) = bounds[:, :2].min(0), bounds[:, 2:].max(0)
-            close = (left <= x1) & (right >= x0) & (top <= y1) & (bottom >= y0)
-            tree = shapely.STRtree(
-                shapely.box(left[close], top[close], right[close], bottom[close])
-            )
-            near[tree.query(shapely.box(*bounds.T))[0]] = True
-        return near
+    def frontier(self) -> Frontier:
+        pieces = [piece for group in self._open for piece in group.pieces]
+        return Frontier(self._boxes[self._unseen], np.array(pieces, object))
 
-    def add(self, block: Box, pieces: Pieces) -> Regions:
-        """Take a block's pieces, and return the regions that are now whole."""
+    def add(self, block: Box, pieces: Pieces) -> tuple[Regions, list[Ints]]:
+        """Take a block's pieces, and return the regions that are now whole.
+
+        With them come pins, among which are all of those on their outlines.
+        """
         self._unseen[self._numbers[block]] = False
-        geometries, (height, width) = pieces.geometries(), block.shape
-        on_rim = np.unique(pieces.rim_pieces[pieces.rim_pieces >= 0])
+        self._remaining -= 1
+        outlines, (height, width) = pieces.outlines(), block.shape
+        inner = np.ones(len(outlines), bool)
+        inner[pieces.rim_pieces[pieces.rim_pieces >= 0]] = False
+        on_rim = np.flatnonzero(~inner)
         groups = {
             i: _Group(
                 int(pieces.codes[i]),
                 int(pieces.pixels[i]),
                 int(pieces.confidence[i]),
-                [geometries[i]],
+                [geometry],
                 [pieces.pins],
             )
-            for i in on_rim.tolist()
+            for i, geometry in zip(on_rim.tolist(), outlines[on_rim].geometries(), strict=True)
         }
         self._open.update(dict.fromkeys(groups.values()))
         touched = list(groups.values())
-        cuts = np.cumsum([width, width, height])
-        rims = zip(np.split(pieces.rim_codes, cuts), np.split(pieces.rim_pieces, cuts), strict=True)
-        for seam, (codes, ids) in zip(_seams(block), rims, strict=True):
-            side = _Side(codes, ids, {i: groups[i] for i in np.unique(ids[ids >= 0]).tolist()})
+        cuts = pairwise(accumulate([0, width, width, height, height]))
+        for seam, (start, end) in zip(_seams(block), cuts, strict=True):
+            codes, ids = pieces.rim_codes[start:end], pieces.rim_pieces[start:end]
+            side = _Side(codes, ids, {i: groups[i] for i in _distinct(ids) if i >= 0})
             touched += self._meet(seam, side)
         whole = [g for g in dict.fromkeys(group.root for group in touched) if not g.waiting]
         for group in whole:
             del self._open[group]
-        inner = np.ones(len(geometries), bool)
-        inner[on_rim] = False
-        return Regions(
-            np.concatenate([geometries[inner], np.array([_union(g) for g in whole], object)]),
+        outlines, keys = in_standard_form(
+            Outlines.joined([outlines[inner], Outlines.of([_union(g) for g in whole])])
+        )
+        regions = Regions(
+            outlines,
             np.concatenate([pieces.codes[inner], np.array([g.code for g in whole], np.uint8)]),
+            keys,
             np.concatenate([pieces.pixels[inner], np.array([g.pixels for g in whole], int)]),
             np.concatenate(
                 [pieces.confidence[inner], np.array([g.confidence for g in whole], int)]
             ),
-            [pieces.pins, *{id(pins): pins for g in whole for pins in g.pins}.values()],
         )
+        return regions, [pieces.pins, *{id(pins): pins for g in whole for pins in g.pins}.values()]
 
     def _meet(self, seam: Box, side: _Side) -> list[_Group]:
         """Join across a seam, or wait for its other side. Returns that side's groups."""
@@ -141,7 +158,7 @@ class Joiner:
         for group in (*side.groups.values(), *other.groups.values()):
             group.root.pins.append(pins)
         same = (side.codes == other.codes) & (side.pieces >= 0)
-        for pair in np.unique(side.pieces[same] << 32 | other.pieces[same]).tolist():
+        for pair in _distinct(side.pieces[same] << 32 | other.pieces[same]):
             self._merge(side.groups[pair >> 32].root, other.groups[pair & 0xFFFFFFFF].root)
         return list(other.groups.values())
 
@@ -158,6 +175,11 @@ class Joiner:
         del self._open[small]
 
 
+def _distinct(line: Ints) -> list[int]:
+    """The values along a line, which come in long runs."""
+    return list(dict.fromkeys(line[:1].tolist() + line[1:][line[1:] != line[:-1]].tolist()))
+
+
 def _seams(block: Box) -> Iterator[Box]:
     """The lines along a block's top, bottom, left and right."""
     top, left, bottom, right = block
@@ -169,12 +191,11 @@ def _union(group: _Group) -> shapely.Polygon:
     """Whole-number coordinates make this exact."""
     if len(group.pieces) == 1:
         return group.pieces[0]
+    if not shapely.get_num_interior_rings(group.pieces).any():
+        return shapely.orient_polygons(shapely.union_all(group.pieces))
     # A piece's holes never reach a seam, so only the shells need the overlay.
     rings, owners = shapely.get_rings(group.pieces, return_index=True)
     is_shell = np.diff(owners, prepend=-1) > 0
-    merged = shapely.union_all(shapely.polygons(rings[is_shell]))
-    merged = shapely.orient_polygons(shapely.simplify(merged, 0, preserve_topology=False))
-    if is_shell.all():
-        return merged
+    merged = shapely.orient_polygons(shapely.union_all(shapely.polygons(rings[is_shell])))
     shell, *holes = shapely.get_rings(merged)
     return shapely.polygons(shell, [*holes, *rings[~is_shell]])

@@ -11,3 +11,8 @@ Function = TypeVar("Function", bound=Callable[..., object])
 def kernel(function: Function) -> Function:
     """Compile at first use, keep the machine code on disk, and release the GIL."""
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def inlined(function: Function) -> Function:
+    """A kernel's helper in an inner loop, where a call would count references to its arrays."""
+    return cast(Function, numba.njit(inline="always", error_model="numpy")(function))

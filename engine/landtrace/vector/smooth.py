@@ -9,12 +9,10 @@ so two neighbours get the very same line without knowing of each other.
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from landtrace.vector.kernel import kernel
-from landtrace.vector.trace import Ints, point_key
-
-Floats = NDArray[np.float64]
+from landtrace.vector.outlines import Floats, Ints
+from landtrace.vector.trace import point_key
 
 GATE = 0.47
 """How far from a gate's middle the line may pass, in pixels."""
@@ -50,9 +48,11 @@ def smooth_rings(points: Floats, ring_starts: Ints, pins: Ints) -> tuple[Floats,
     for ring in range(len(ring_starts) - 1):
         corners = corners_along(points[ring_starts[ring] : ring_starts[ring + 1]])
         count, ends = len(corners), [0][:0]
+        found = 0
         for i in range(count):
             key = point_key(corners[i, 0], corners[i, 1])
-            found = np.searchsorted(pins, key)
+            if (found and pins[found - 1] >= key) or (found < len(pins) and pins[found] < key):
+                found = int(np.searchsorted(pins, key))
             if found < len(pins) and pins[found] == key:
                 ends.append(i)
         loop = len(ends) == 0
@@ -84,18 +84,21 @@ def _smooth_arc(corners: Ints, first: int, last: int, loop: bool) -> Floats:
     gates, axes = np.empty((count + 2, 2)), np.zeros(count + 2, np.int64)
     for i in range(count):
         edge = last - 1 - i if backwards else first + i
-        start, end = corners[edge % size], corners[(edge + 1) % size]
-        gates[i + 1, 0], gates[i + 1, 1] = (start[0] + end[0]) / 2, (start[1] + end[1]) / 2
-        axes[i + 1] = start[1] == end[1]
+        start = edge - size if edge >= size else edge
+        end = start + 1 - size
+        for axis in range(2):
+            gates[i + 1, axis] = (corners[start, axis] + corners[end, axis]) / 2
+        axes[i + 1] = corners[start, 1] == corners[end, 1]
     for axis in range(2):
         gates[0, axis], gates[-1, axis] = (b[axis], a[axis]) if backwards else (a[axis], b[axis])
     line, reach = gates.copy(), len(WEIGHTS) // 2
     for i in range(1, count + 1):
         if (count > len(WEIGHTS)) if loop else (reach < i <= count - reach):
-            shift = 0.0
+            shift, opening = 0.0, np.uint64(axes[i])
             for k in range(len(WEIGHTS)):
-                other = (i - 1 + k - reach) % count + 1
-                shift += WEIGHTS[k] * (gates[other, axes[i]] - gates[i, axes[i]])
+                other = i + k - reach
+                other += count if other < 1 else -count if other > count else 0
+                shift += WEIGHTS[k] * (gates[np.uint64(other), opening] - gates[i, opening])
             line[i, axes[i]] += min(max(shift, -0.4), 0.4)
     if loop:
         line[-1, 0], line[-1, 1] = line[1, 0], line[1, 1]

@@ -4,20 +4,18 @@ The tracer sees codes, not class values: 0 gets no polygons, `NODATA` is outside
 the rest are the classes to export. A ring runs with its region on the right, rows running down.
 """
 
+import heapq
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import shapely
 from numpy.typing import NDArray
 
 from landtrace.legend import NODATA
 from landtrace.raster.grid import Box
 from landtrace.vector.kernel import kernel
+from landtrace.vector.outlines import Floats, Ints, Outlines
 
 Bytes = NDArray[np.uint8]
-Ints = NDArray[np.int64]
-Geometries = NDArray[Any]
 
 STEPS = ((0, -1), (1, 0), (0, 1), (-1, 0))  # (x, y): up, right, down, left
 AHEAD_RIGHT = ((1, 0), (1, 1), (0, 1), (0, 0))  # from a corner, in the padded block
@@ -41,17 +39,17 @@ class Pieces:
     rim_pieces: Ints
     pins: Ints
 
-    def geometries(self) -> Geometries:
-        return polygons_of(self.points.astype(np.float64), self.ring_starts, self.piece_starts)
+    def outlines(self) -> Outlines:
+        return Outlines(self.points.astype(np.float64), self.ring_starts, self.piece_starts)
 
 
-def polygons_of(points: NDArray[np.float64], ring_starts: Ints, polygon_starts: Ints) -> Geometries:
-    """Shapely polygons from closed rings; a polygon's first ring is its shell."""
-    if len(polygon_starts) < 2:
-        return np.empty(0, object)
-    offsets = (ring_starts, polygon_starts)
-    polygons: Geometries = shapely.from_ragged_array(shapely.GeometryType.POLYGON, points, offsets)
-    return polygons
+def in_standard_form(outlines: Outlines) -> tuple[Outlines, Ints]:
+    """Traced polygons, the same however blocks cut them, and the `point_key` of each one's start.
+
+    Rings have only corners and start at the top left one; holes come in the order of those.
+    """
+    points, rings, keys = _standard_form(outlines.points, outlines.rings, outlines.polygons)
+    return Outlines(points, rings, outlines.polygons), keys
 
 
 def trace_block(values: Bytes, codebook: Bytes, box: Box, confidence: Bytes | None) -> Pieces:
@@ -85,6 +83,35 @@ def seam_pins(before: Bytes, after: Bytes) -> Ints:
 
 
 @kernel
+def _standard_form(points: Floats, rings: Ints, polygons: Ints) -> tuple[Floats, Ints, Ints]:
+    firsts, keys = np.empty(len(rings) - 1, np.int64), np.full(len(rings) - 1, 2**62)
+    for ring in range(len(keys)):
+        for i in range(rings[ring], rings[ring + 1] - 1):
+            key = point_key(int(points[i, 0]), int(points[i, 1]))
+            if key < keys[ring]:
+                firsts[ring], keys[ring] = i, key
+    corners, starts, used = np.empty_like(points), np.zeros_like(rings), 0
+    for row in range(len(polygons) - 1):
+        # The shell's key is the least.
+        order = [(keys[ring], ring) for ring in range(polygons[row], polygons[row + 1])]
+        heapq.heapify(order)
+        for place in range(polygons[row], polygons[row + 1]):
+            ring = heapq.heappop(order)[1]
+            i = firsts[ring]
+            for step in range(rings[ring + 1] - rings[ring]):
+                x, y = points[i, 0], points[i, 1]
+                if step > 1 and (x == corners[used - 2, 0] or y == corners[used - 2, 1]):
+                    used -= 1
+                corners[used, 0], corners[used, 1], used = x, y, used + 1
+                i = i + 1 if i + 2 < rings[ring + 1] else rings[ring]
+            starts[place + 1] = used
+    shell_keys = np.empty(len(polygons) - 1, np.int64)
+    for row in range(len(shell_keys)):
+        shell_keys[row] = keys[polygons[row]]
+    return corners[:used], starts, shell_keys
+
+
+@kernel
 def _encode(values: Bytes, codebook: Bytes) -> tuple[Bytes, Ints, Ints, Ints]:
     """The codes with a border of nodata, and the runs of exported codes in each row."""
     height, width = values.shape
@@ -93,10 +120,14 @@ def _encode(values: Bytes, codebook: Bytes) -> tuple[Bytes, Ints, Ints, Ints]:
     starts, ends = [0][:0], [0][:0]
     for y in range(height):
         row, x = values[y], 0
+        words = row[: width // 8 * 8].view(np.uint64)
         while x < width:
             first, code = x, codebook[row[x]]
             while x < width and codebook[row[np.uint64(x)]] == code:
+                same = np.uint64(row[np.uint64(x)]) * np.uint64(0x0101010101010101)
                 x += 1
+                while x % 8 == 0 and x + 8 <= width and words[np.uint64(x // 8)] == same:
+                    x += 8
             padded[y + 1, first + 1 : x + 1] = code
             if code != 0 and code != NODATA:
                 starts.append(first)

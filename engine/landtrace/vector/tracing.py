@@ -39,11 +39,13 @@ class Tracing:
 def _coverage(values: Bytes, codebook: Bytes, box: Box) -> shapely.Geometry:
     """Where a block is not nodata, in pixel coordinates."""
     whole = shapely.box(box.left, box.top, box.right, box.bottom)
-    middles = (np.minimum(np.arange(0, side, STEP) + STEP // 2, side - 1) for side in box.shape)
-    covered = codebook[values[np.ix_(*middles)]] != NODATA
+    rows, cols = (np.minimum(np.arange(0, side, STEP) + STEP // 2, side - 1) for side in box.shape)
+    covered = (codebook != NODATA).take(values[rows].take(cols, axis=1))
     if covered.all():
         return whole
     identity = np.arange(256, dtype=np.uint8)
     cells = trace_block(covered.view(np.uint8), identity, Box(0, 0, *covered.shape), None)
-    scaled = shapely.transform(cells.geometries(), lambda xy: xy * STEP + (box.left, box.top))
+    scaled = shapely.transform(
+        cells.outlines().geometries(), lambda xy: xy * STEP + (box.left, box.top)
+    )
     return shapely.multipolygons(scaled).intersection(whole) if len(scaled) else shapely.Polygon()

@@ -1,7 +1,8 @@
 """From traced blocks to polygon files, in bounded memory."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -16,12 +17,15 @@ from landtrace.options import ShapeOptions
 from landtrace.outputs import Staging
 from landtrace.raster.grid import Box, Grid
 from landtrace.style import polygon_style
-from landtrace.vector.draw import Draughtsman, Features
+from landtrace.threads import helpers
+from landtrace.vector.draw import Draughtsman
 from landtrace.vector.join import Joiner
 from landtrace.vector.layers import VectorOutput, WrittenLayer
+from landtrace.vector.settle import Features, Shape
+from landtrace.vector.spool import Spool
 from landtrace.vector.trace import Bytes
 from landtrace.vector.tracing import Tracing
-from landtrace.vector.write import Layer, VectorFile, wkb_column
+from landtrace.vector.write import Layer, VectorFile
 
 SCHEMA = pa.schema(
     {
@@ -29,7 +33,7 @@ SCHEMA = pa.schema(
         "area_m2": pa.float64(),
         "confidence": pa.float64(),
         "shape": pa.string(),
-        "geom": pa.binary(),
+        "geom": pa.large_binary(),
     }
 )
 
@@ -40,6 +44,7 @@ class Vectoriser:
     `tolerance` is the model's pixel size in metres.
 
     Features wait in a scratch file a class, since most formats are written fastest in one go.
+    A class is written in the order of its regions' first pixels.
     """
 
     def __init__(
@@ -55,24 +60,22 @@ class Vectoriser:
         self.classes = sorted(
             {c for chosen in outputs.values() for c in chosen}, key=lambda c: c.id
         )
-        self.counts = dict.fromkeys((c.name for c in self.classes), 0)
         paths = dict.fromkeys(output.path.resolve() for output in outputs)
         self._files = {
             path: VectorFile(path, [o.layer for o in self._in(path)], grid.crs, staging)
             for path in paths
         }
         buildings = [code for code, c in enumerate(self.classes, 1) if c.is_a("building")]
-        self._draughtsman = Draughtsman(grid, options, buildings, tolerance)
-        self._joiner, self._remaining = Joiner(blocks), len(blocks)
+        self._joiner, self._open = Joiner(blocks), ExitStack()
+        self._draughtsman = self._open.enter_context(
+            closing(Draughtsman(grid, options, buildings, tolerance, helpers()))
+        )
         self._coverage: list[shapely.Geometry] = []
-        self._scratch = staging.scratch(next(iter(paths)))
-        self._open = ExitStack()
-        self._spools = [
-            self._open.enter_context(
-                pa.ipc.new_stream(self._open.enter_context(self._spool(c).open("wb")), SCHEMA)
-            )
+        scratch = staging.scratch(next(iter(paths)))
+        self._spools = {
+            c: self._open.enter_context(closing(Spool(scratch / f"{c.id}.arrow", SCHEMA)))
             for c in self.classes
-        ]
+        }
 
     def codebook(self) -> Bytes:
         """The tracer's code for each value of Landtrace's own class rasters."""
@@ -85,12 +88,11 @@ class Vectoriser:
         self.add(block, Tracing.from_arrays(arrays))
 
     def add(self, block: Box, tracing: Tracing) -> None:
-        self._remaining -= 1
         self._coverage.append(tracing.coverage)
-        regions = self._joiner.add(block, tracing.pieces)
-        for features in self._draughtsman.add(regions, self._joiner, last=not self._remaining):
+        if drawn := self._draughtsman.add(*self._joiner.add(block, tracing.pieces), self._joiner):
+            features = Features.joined(drawn)
             for code in np.unique(features.codes).tolist():
-                self._keep(code - 1, features[features.codes == code])
+                self._keep(self.classes[code - 1], features[features.codes == code])
 
     def finish(self) -> None:
         """Draft the files; the staging publishes them."""
@@ -107,7 +109,7 @@ class Vectoriser:
 
     def written(self) -> list[WrittenLayer]:
         return [
-            WrittenLayer(o.path, o.layer, chosen, sum(self.counts[c.name] for c in chosen))
+            WrittenLayer(o.path, o.layer, chosen, sum(self._spools[c].count for c in chosen))
             for o, chosen in self._outputs.items()
         ]
 
@@ -115,27 +117,26 @@ class Vectoriser:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._open.close()
+        with suppress(OSError):  # they are still open only if the job has failed
+            self._open.close()
 
     def _in(self, path: Path) -> list[VectorOutput]:
         return [output for output in self._outputs if output.path.resolve() == path]
 
-    def _spool(self, entry: LandClass) -> Path:
-        return self._scratch / f"{entry.id}.arrows"
-
-    def _keep(self, index: int, features: Features) -> None:
-        name, count = self.classes[index].name, len(features)
+    def _keep(self, entry: LandClass, features: Features) -> None:
+        outlines, count = features.outlines, len(features)
+        areas = features.pixel_areas * outlines.measures()[0]
+        wkb, starts = replace(outlines, points=self._grid.to_map(outlines.points)).wkb()
+        buffers = [None, pa.py_buffer(starts), pa.py_buffer(wkb)]
         columns = [
-            pa.repeat(name, count),
-            pa.array(features.areas, mask=np.isnan(features.areas)),
+            pa.repeat(entry.name, count),
+            pa.array(areas, mask=np.isnan(areas)),
             pa.array(features.confidence.round(3), mask=features.confidence == 0),
-            pa.array(features.shapes, pa.string()),
-            wkb_column(shapely.transform(features.geometries, self._grid.to_map)),
+            pa.array([shape.name.lower() for shape in Shape]).take(features.shapes),
+            pa.Array.from_buffers(pa.large_binary(), count, buffers),
         ]
-        self._spools[index].write_batch(pa.record_batch(columns, schema=SCHEMA))
-        self.counts[name] += count
+        self._spools[entry].add(columns, features.keys)
 
     def _read(self, output: VectorOutput) -> Iterator[pa.RecordBatch]:
         for entry in self._outputs[output]:
-            with self._spool(entry).open("rb") as file:
-                yield from pa.ipc.open_stream(file)
+            yield from self._spools[entry].sorted()

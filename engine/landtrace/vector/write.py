@@ -15,8 +15,8 @@ from rasterio.crs import CRS
 from landtrace.errors import InputError, LandtraceError
 from landtrace.outputs import Staging, move_into_place
 from landtrace.vector import geopackage
+from landtrace.vector.outlines import Geometries
 from landtrace.vector.read import COVERAGE_KEY, check_path, coverage_sidecar
-from landtrace.vector.trace import Geometries
 
 DRIVERS = {
     ".gpkg": "GPKG",

@@ -1,0 +1,135 @@
+"""Compressing a raster's tiles and those of its overviews, from blocks in any order."""
+
+import math
+import threading
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from landtrace.raster.cog import Image
+from landtrace.raster.grid import Box
+
+COG_TILE = 512
+
+Place = tuple[int, int]
+"""An offset and a length in the scratch file."""
+
+
+class Pyramid:
+    """Any thread may `add`. Tiles, and the parts of unfinished ones, wait in the file `scratch`.
+
+    `nodata` is one pixel, (bands,). Overviews of floats average; others take every second pixel.
+    """
+
+    def __init__(self, shape: tuple[int, int], nodata: NDArray[Any], scratch: Path) -> None:
+        self._nodata, self._levels = nodata, [Box(0, 0, *shape)]
+        while max(self._levels[-1].shape) > COG_TILE:
+            self._levels.append(_halved(self._levels[-1]))
+        self._file, self._lock, self._end = scratch.open("w+b"), threading.Lock(), 0
+        self._parts: list[dict[Box, list[tuple[Box, Place]]]] = [{} for _ in self._levels]
+        self._places = [
+            np.zeros((*(-(-side // COG_TILE) for side in level.shape), 2), np.int64)
+            for level in self._levels
+        ]
+
+    def add(self, box: Box, values: NDArray[Any], level: int = 0) -> None:
+        """Take the values (bands, H, W) of a box that overlaps no earlier one."""
+        first = (edge - edge % COG_TILE for edge in box[:2])
+        end = (edge + -edge % COG_TILE for edge in box[2:])
+        whole = []
+        for tile in Box(*first, *end).clipped(self._levels[level]).split(COG_TILE, COG_TILE):
+            part = tile.clipped(box)
+            if part == tile:
+                whole.append(tile)
+                place = self._keep(self._compressed(values[:, *tile.within(box)]))
+                self._places[level][tile.top // COG_TILE, tile.left // COG_TILE] = place
+            elif self._park(level, tile, part, values[:, *part.within(box)]):
+                self.complete(level, tile)
+        if whole and level + 1 < len(self._levels):
+            inner = Box.around(whole)
+            self.add(_halved(inner), _shrunk(values[:, *inner.within(box)]), level + 1)
+
+    def unfinished(self) -> Iterator[list[tuple[int, Box]]]:
+        """After the last block: each level's tiles with gaps, to `complete` before the next's."""
+        for level, parts in enumerate(self._parts):
+            yield [(level, tile) for tile in parts]
+
+    def complete(self, level: int, tile: Box) -> None:
+        """Put a tile together from its parts, with nodata between them."""
+        values = self._empty(tile.shape)
+        for part, place in self._parts[level].pop(tile):
+            stored = np.frombuffer(zlib.decompress(self._fetch(place)), values.dtype)
+            values[:, *part.within(tile)] = stored.reshape(-1, *part.shape)
+        self.add(tile, values, level)
+
+    def contents(self) -> tuple[list[Image], Iterator[bytes]]:
+        """What `write_cog` takes. Tiles that got no block are nodata."""
+        empty, images = self._compressed(self._empty((1, 1))), []
+        for level, places in zip(self._levels, self._places, strict=True):
+            sizes = places[..., 1].ravel()
+            images.append(Image(level.shape, np.where(sizes, sizes, len(empty))))
+        rows = (row.tolist() for places in reversed(self._places) for row in places)
+        return images, (self._fetch(place) if place[1] else empty for row in rows for place in row)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _park(self, level: int, tile: Box, part: Box, values: NDArray[Any]) -> bool:
+        """Keep a part of a tile, and tell whether it was the last."""
+        place = self._keep(_deflated(values))
+        with self._lock:
+            parts = self._parts[level].setdefault(tile, [])
+            parts.append((part, place))
+            return sum(math.prod(box.shape) for box, _ in parts) == math.prod(tile.shape)
+
+    def _empty(self, shape: tuple[int, ...]) -> NDArray[Any]:
+        return np.broadcast_to(self._nodata[:, None, None], (len(self._nodata), *shape)).copy()
+
+    def _compressed(self, values: NDArray[Any]) -> bytes:
+        if values.shape[1:] != (COG_TILE, COG_TILE):
+            padded = self._empty((COG_TILE, COG_TILE))
+            padded[:, : values.shape[1], : values.shape[2]] = values
+            values = padded
+        return _deflated(values.transpose(1, 2, 0))
+
+    def _keep(self, content: bytes) -> Place:
+        with self._lock:
+            self._file.seek(self._end)
+            self._file.write(content)
+            self._end += len(content)
+            return self._end - len(content), len(content)
+
+    def _fetch(self, place: Place) -> bytes:
+        with self._lock:
+            self._file.seek(place[0])
+            return self._file.read(place[1])
+
+
+def _deflated(values: NDArray[Any]) -> bytes:
+    # On class rasters, matching only runs is quicker than the usual search, and smaller too.
+    strategy = zlib.Z_RLE if values.itemsize == 1 else zlib.Z_DEFAULT_STRATEGY
+    deflate = zlib.compressobj(3, strategy=strategy)
+    return deflate.compress(np.ascontiguousarray(values).data) + deflate.flush()
+
+
+def _halved(box: Box) -> Box:
+    return Box(*(-(-edge // 2) for edge in box))
+
+
+def _shrunk(values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype.kind != "f":
+        return values[:, ::2, ::2]
+    sums = np.zeros_like(values[:, ::2, ::2])
+    counts = np.zeros(sums.shape, np.uint8)
+    for top, left in np.ndindex(2, 2):
+        quarter = values[:, top::2, left::2]
+        covered = np.s_[:, : quarter.shape[1], : quarter.shape[2]]
+        sums[covered] += np.fmax(quarter, 0)  # probabilities: only NaN is changed
+        counts[covered] += quarter == quarter
+    with np.errstate(invalid="ignore"):
+        means: NDArray[Any] = sums / counts
+    return means
