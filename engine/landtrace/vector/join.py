@@ -1,5 +1,6 @@
 """Joining the pieces of regions across block edges, exactly, as the blocks arrive."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
@@ -12,7 +13,7 @@ from landtrace.legend import NODATA
 from landtrace.raster.grid import Box
 from landtrace.vector.outlines import Floats, Geometries, Ints, Outlines
 from landtrace.vector.table import Table
-from landtrace.vector.trace import Bytes, Pieces, in_standard_form, point_key, seam_pins
+from landtrace.vector.trace import Bytes, Pieces, in_standard_form, is_pin, point_key, seam_pins
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Frontier:
 
 @dataclass(eq=False)
 class _Group:
-    """The pieces of one region so far, and the number of their sides that face unseen blocks."""
+    """The pieces of one region so far, and how many of their sides and corners await a block."""
 
     code: int
     pixels: int
@@ -70,6 +71,15 @@ class _Side:
     groups: dict[int, _Group]
 
 
+@dataclass
+class _Junction:
+    """A corner of blocks: the four pixels round it, their groups, and the blocks yet to come."""
+
+    missing: int
+    codes: list[int] = field(default_factory=lambda: [NODATA] * 4)
+    groups: list[_Group] = field(default_factory=list)
+
+
 class Joiner:
     """Takes each of `blocks` once, in any order, and holds only the regions that are unfinished.
 
@@ -87,6 +97,8 @@ class Joiner:
             if seam in seen_once:
                 self._shared[seam] = None
             seen_once.add(seam)
+        self._sharing = Counter(corner for block in self._numbers for corner in _corners(block))
+        self._junctions: dict[tuple[int, int], _Junction] = {}
         self._open: dict[_Group, None] = {}  # an ordered set, so that runs repeat
 
     @property
@@ -125,6 +137,10 @@ class Joiner:
             codes, ids = pieces.rim_codes[start:end], pieces.rim_pieces[start:end]
             side = _Side(codes, ids, {i: groups[i] for i in _distinct(ids) if i >= 0})
             touched += self._meet(seam, side)
+        ends = (0, width - 1, width, 2 * width - 1)
+        for place, (corner, end) in enumerate(zip(_corners(block), ends, strict=True)):
+            group = groups.get(int(pieces.rim_pieces[end]))
+            touched += self._meet_at(corner, 3 - place, int(pieces.rim_codes[end]), group)
         whole = [g for g in dict.fromkeys(group.root for group in touched) if not g.waiting]
         for group in whole:
             del self._open[group]
@@ -162,6 +178,27 @@ class Joiner:
             self._merge(side.groups[pair >> 32].root, other.groups[pair & 0xFFFFFFFF].root)
         return list(other.groups.values())
 
+    def _meet_at(
+        self, corner: tuple[int, int], place: int, code: int, group: _Group | None
+    ) -> list[_Group]:
+        """Note a pixel at a corner of blocks. Returns the groups there, once all four are known."""
+        if corner not in self._junctions:
+            self._junctions[corner] = _Junction(self._sharing.pop(corner))
+        junction = self._junctions[corner]
+        junction.codes[place] = code
+        junction.missing -= 1
+        if group:
+            junction.groups.append(group)
+            group.root.waiting += 1
+        if junction.missing:
+            return []
+        del self._junctions[corner]
+        for waiting in junction.groups:
+            waiting.root.waiting -= 1
+            if is_pin(*junction.codes):
+                waiting.root.pins.append(np.array([point_key(*corner)]))
+        return junction.groups
+
     def _merge(self, one: _Group, other: _Group) -> None:
         if one is other:
             return
@@ -178,6 +215,11 @@ class Joiner:
 def _distinct(line: Ints) -> list[int]:
     """The values along a line, which come in long runs."""
     return list(dict.fromkeys(line[:1].tolist() + line[1:][line[1:] != line[:-1]].tolist()))
+
+
+def _corners(block: Box) -> list[tuple[int, int]]:
+    """As (x, y): top left, top right, bottom left, bottom right."""
+    return [(x, y) for y in (block.top, block.bottom) for x in (block.left, block.right)]
 
 
 def _seams(block: Box) -> Iterator[Box]:

@@ -75,8 +75,8 @@ def is_pin(north_west: int, north_east: int, south_west: int, south_east: int) -
 
 @kernel
 def seam_pins(before: Bytes, after: Bytes) -> Ints:
-    """The positions of the pins along a seam between two lines of codes, its ends included."""
-    pinned = np.ones(len(before) + 1, np.bool_)
+    """The positions of the pins along a seam between two lines of codes, without its ends."""
+    pinned = np.zeros(len(before) + 1, np.bool_)
     for i in range(1, len(before)):
         pinned[i] = is_pin(before[i - 1], before[i], after[i - 1], after[i])
     return np.flatnonzero(pinned)
