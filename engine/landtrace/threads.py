@@ -33,8 +33,8 @@ def helpers() -> int:
 class Crew(Generic[Result]):
     """Threads whose results come back in the order of the calls."""
 
-    def __init__(self, threads: int) -> None:
-        self._pool, self._threads = futures.ThreadPoolExecutor(threads), threads
+    def __init__(self, threads: int, backlog: int = 0) -> None:
+        self._pool, self._limit = futures.ThreadPoolExecutor(threads), threads + backlog
         self._running: deque[futures.Future[Result]] = deque()
 
     def submit(self, function: Callable[..., Result], *arguments: object) -> None:
@@ -43,10 +43,10 @@ class Crew(Generic[Result]):
     def results(self, *, wait: bool = False) -> Iterator[Result]:
         """Those that are ready, or all if told to `wait`.
 
-        It also waits while there are more calls than threads, which bounds memory.
+        It also waits while more calls than the `backlog` have no thread, which bounds memory.
         """
         running = self._running
-        while running and (wait or len(running) > self._threads or running[0].done()):
+        while running and (wait or len(running) > self._limit or running[0].done()):
             yield running.popleft().result()
 
     def close(self) -> None:

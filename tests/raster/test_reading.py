@@ -2,7 +2,9 @@
 
 import http.server
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +15,8 @@ from affine import Affine
 from rasterio.control import GroundControlPoint
 
 import landtrace
+from landtrace.raster.grid import Box
+from landtrace.raster.source import Source
 from landtrace.synthetic import CRS, TRANSFORM
 from landtrace.vector.read import Polygons
 from tests.scenes import blobs, features, landtrace_cli, names_in, painted, read, write
@@ -259,3 +263,23 @@ def test_a_cog_by_url_is_mapped_unless_the_server_fails_midway(paint, tmp_path):
         )
     assert run.returncode == 2 and "Cannot read" in run.stderr
     assert not [name for name in names_in(tmp_path) if "bad" in name]
+
+
+@pytest.mark.parametrize(
+    "profile",
+    [
+        {"tiled": True, "blockxsize": 208, "blockysize": 112, "compress": "deflate"},
+        {"compress": "lzw"},
+        {"compress": "deflate", "blockysize": 2300},
+        {"driver": "PNG"},
+    ],
+    ids=["tiles", "strips", "one strip", "png"],
+)
+def test_threads_that_share_a_file_read_the_right_pixels(profile, tmp_path):
+    pixels = painted(blobs((2300, 2200), size=5))
+    corners = np.sort(np.random.default_rng(0).choice(2200, (24, 2, 2), replace=False), axis=1)
+    boxes = [Box(*corner.ravel().tolist()) for corner in corners]
+    with Source(write(tmp_path / "a", pixels, **profile)) as source, ThreadPoolExecutor(6) as pool:
+        source.share()
+        for box, values in zip(boxes, pool.map(partial(source.read, [3, 1]), boxes), strict=True):
+            assert np.array_equal(values, pixels[[2, 0]][:, *box.slices])

@@ -6,7 +6,7 @@ they have its colour.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,8 +19,8 @@ from landtrace.raster.sample import View
 log = logging.getLogger(__name__)
 
 Mask = NDArray[np.bool_]
-Reader = Callable[[Box, tuple[int, int]], tuple[NDArray[Any], Mask | None]]
-"""Gives a box's pixels, thinned to a shape, and where the file's own mask shows them."""
+Reader = Callable[[Sequence[View]], list[tuple[NDArray[Any], Mask | None]]]
+"""Gives each view's pixels, and where the file's own mask shows them."""
 
 FLAT = 3 / 255
 """How far from pure black or white a collar's inside strays, as a share of the value range."""
@@ -69,7 +69,7 @@ def find_collars(read: Reader, coarse: View, black: float, white: float) -> list
     step = max(1, height // rows, width // cols)  # the edges' cells are the coarse view's
     across = [Box(top, 0, top + step, width).clipped(whole) for top in (0, height - step)]
     down = [Box(0, left, height, left + step).clipped(whole) for left in (0, width - step)]
-    edges = [read(box, (1, cols)) for box in across] + [read(box, (rows, 1)) for box in down]
+    edges = read([(box, (1, cols)) for box in across] + [(box, (rows, 1)) for box in down])
     dtype = edges[0][0].dtype
     values = {0.0, black, white, float(np.iinfo(dtype).max) if dtype.kind in "ui" else white}
 
@@ -83,7 +83,7 @@ def find_collars(read: Reader, coarse: View, black: float, white: float) -> list
         return []
     from scipy import ndimage
 
-    view = read(*coarse)
+    (view,) = read([coarse])
     level = (view[0] == np.roll(view[0], 1, axis=2)).all(axis=0)
     collars = []
     for value in suspects:

@@ -48,6 +48,16 @@ class Box(NamedTuple):
     def grown(self, margin: int) -> "Box":
         return Box(self.top - margin, self.left - margin, self.bottom + margin, self.right + margin)
 
+    def aligned(self, height: int, width: int) -> "Box":
+        """Grown to whole cells of this size."""
+        top, left, bottom, right = self
+        return Box(
+            top - top % height,
+            left - left % width,
+            bottom + -bottom % height,
+            right + -right % width,
+        )
+
     def relative_to(self, outer: "Box") -> "Box":
         top, left = outer[:2]
         return Box(self.top - top, self.left - left, self.bottom - top, self.right - left)

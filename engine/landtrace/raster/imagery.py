@@ -14,7 +14,7 @@ from landtrace.raster.bands import choose_bands
 from landtrace.raster.classmap import MADE_BY
 from landtrace.raster.collar import HALO, Collar, Mask, find_collars
 from landtrace.raster.grid import Box
-from landtrace.raster.sample import Sample
+from landtrace.raster.sample import Sample, View
 from landtrace.raster.scaling import value_range
 from landtrace.raster.source import Source
 
@@ -53,7 +53,7 @@ class Imagery:
         """Set the values of black and white, and look for a collar."""
         self._range = value_range
         if self._options.nodata != "none":
-            self._collars = find_collars(self._read_masked, self._sample.coarse, *value_range)
+            self._collars = find_collars(self._read_views, self._sample.coarse, *value_range)
         return self
 
     def close(self) -> None:
@@ -89,6 +89,9 @@ class Imagery:
         masks += [~m for c in self._collars if (m := c.covers(pixels, wider)) is not None]
         inner = box.within(wider)
         return pixels[:, *inner], _all_of([mask[inner] for mask in masks if mask is not None])
+
+    def _read_views(self, views: Sequence[View]) -> list[tuple[NDArray[Any], Mask | None]]:
+        return self.source.map(lambda view: self._read_masked(*view), views)
 
     def _read_masked(self, box: Box, shape: tuple[int, int]) -> tuple[NDArray[Any], Mask | None]:
         pixels = self.source.read(self.bands.indexes, box, shape)

@@ -4,6 +4,7 @@ import math
 import threading
 import zlib
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -38,20 +39,19 @@ class Pyramid:
 
     def add(self, box: Box, values: NDArray[Any], level: int = 0) -> None:
         """Take the values (bands, H, W) of a box that overlaps no earlier one."""
-        first = (edge - edge % COG_TILE for edge in box[:2])
-        end = (edge + -edge % COG_TILE for edge in box[2:])
-        whole = []
-        for tile in Box(*first, *end).clipped(self._levels[level]).split(COG_TILE, COG_TILE):
+        image, touched = self._levels[level], box.aligned(COG_TILE, COG_TILE)
+        inner = Box(
+            box.top + -box.top % COG_TILE,
+            box.left + -box.left % COG_TILE,
+            box.bottom - box.bottom % COG_TILE * (box.bottom < image.bottom),
+            box.right - box.right % COG_TILE * (box.right < image.right),
+        )
+        if not inner.empty:
+            self._add_tiles(level, inner, values[:, *inner.within(box)])
+        for tile in touched.clipped(image).split(COG_TILE, COG_TILE) if inner != box else ():
             part = tile.clipped(box)
-            if part == tile:
-                whole.append(tile)
-                place = self._keep(self._compressed(values[:, *tile.within(box)]))
-                self._places[level][tile.top // COG_TILE, tile.left // COG_TILE] = place
-            elif self._park(level, tile, part, values[:, *part.within(box)]):
+            if part != tile and self._park(level, tile, part, values[:, *part.within(box)]):
                 self.complete(level, tile)
-        if whole and level + 1 < len(self._levels):
-            inner = Box.around(whole)
-            self.add(_halved(inner), _shrunk(values[:, *inner.within(box)]), level + 1)
 
     def unfinished(self) -> Iterator[list[tuple[int, Box]]]:
         """After the last block: each level's tiles with gaps, to `complete` before the next's."""
@@ -77,6 +77,20 @@ class Pyramid:
 
     def close(self) -> None:
         self._file.close()
+
+    def _add_tiles(self, level: int, box: Box, values: NDArray[Any]) -> None:
+        tops, lefts = (range(0, side, COG_TILE) for side in box.shape)
+        tiles = [
+            self._compressed(values[:, top : top + COG_TILE, left : left + COG_TILE])
+            for top in tops
+            for left in lefts
+        ]
+        sizes, (start, _) = [len(tile) for tile in tiles], self._keep(b"".join(tiles))
+        places = np.array([*zip(accumulate(sizes, initial=start), sizes, strict=False)])
+        below = self._places[level][box.top // COG_TILE :, box.left // COG_TILE :]
+        below[: len(tops), : len(lefts)] = places.reshape(len(tops), len(lefts), 2)
+        if level + 1 < len(self._levels):
+            self.add(_halved(box), _shrunk(values), level + 1)
 
     def _park(self, level: int, tile: Box, part: Box, values: NDArray[Any]) -> bool:
         """Keep a part of a tile, and tell whether it was the last."""

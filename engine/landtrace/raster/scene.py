@@ -73,6 +73,7 @@ class Scene:
             else:
                 imagery = Imagery(source, options, bands)
                 self.imagery = imagery.calibrate(common_range([imagery], options, mean))
+                source.share()
         self.box = Box(0, 0, *_model_shape(self.grid, target))
         self._to_model = Resampler(self.grid.box.shape, self.box.shape, sharp=True)
         self.to_input = Resampler(self.box.shape, self.grid.box.shape)

@@ -1,9 +1,11 @@
 """A raster file, readable from several threads, with errors fit for users."""
 
+import math
 import os
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +18,8 @@ from rasterio.io import DatasetReader
 
 from landtrace.errors import InputError, UnknownFormatError
 from landtrace.raster.grid import Box, Grid
+from landtrace.raster.handles import SharedHandles
+from landtrace.threads import Item, Result, helpers
 
 GDAL_SETTINGS = {
     "GDAL_CACHEMAX": 384 * 2**20,  # GDAL's own default grows with the machine's memory
@@ -26,6 +30,7 @@ GDAL_SETTINGS = {
     "GDAL_HTTP_TIMEOUT": 120,
 }
 MAX_SIDE = 10_000_000
+THREADED_PIXELS = 2**25
 
 
 def gdal_settings() -> rasterio.Env:
@@ -41,6 +46,7 @@ class Source:
         # An absolute path means the same on a cluster's workers.
         self.location = Path(location).absolute() if os.path.exists(location) else location  # noqa: PTH110
         self._handles: dict[int, DatasetReader] = {}
+        self._shared: SharedHandles | None = None
         try:
             self._check(self.dataset)
         except InputError:
@@ -51,10 +57,13 @@ class Source:
     def dataset(self) -> DatasetReader:
         thread = threading.get_ident()
         if thread not in self._handles:
-            with self._reading(UnknownFormatError), warnings.catch_warnings():
-                warnings.simplefilter("ignore", NotGeoreferencedWarning)
-                self._handles[thread] = rasterio.open(self.location)
+            self._handles[thread] = self._open()
         return self._handles[thread]
+
+    def share(self) -> None:
+        """Prepare for threads that read overlapping boxes. It keeps more handles open."""
+        if SharedHandles.suit(self.dataset):
+            self._shared = SharedHandles(self.dataset, self._open)
 
     def files(self) -> list[str]:
         """Every file that the pixels come from."""
@@ -97,6 +106,8 @@ class Source:
     ) -> NDArray[Any]:
         """The bands' values in `box`, thinned to `shape` if that is given."""
         with self._reading():
+            if self._shared and shape in (None, box.shape):
+                return self._shared.read(bands, box)
             size = (len(bands), *(shape or box.shape))
             values: NDArray[Any] = self.dataset.read(list(bands), window=box.window, out_shape=size)
         return values
@@ -108,23 +119,46 @@ class Source:
         valid: NDArray[Any] = mask > 0
         return valid
 
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Run a function that reads this raster on all items; in threads if it is a large one."""
+        threads = min(helpers(), len(items))
+        if threads < 2 or math.prod(self.dataset.shape) < THREADED_PIXELS:
+            return [function(item) for item in items]
+
+        def run(share: int) -> list[Result]:
+            try:
+                start, end = (len(items) * n // threads for n in (share, share + 1))
+                return [function(item) for item in items[start:end]]
+            finally:
+                self.release()
+
+        with ThreadPoolExecutor(threads) as pool:
+            return [result for results in pool.map(run, range(threads)) for result in results]
+
     def release(self) -> None:
         """Close the calling thread's handle. It opens again when it is needed."""
         if handle := self._handles.pop(threading.get_ident(), None):
             handle.close()
 
     def close(self) -> None:
+        if self._shared:
+            self._shared.close()
         while self._handles:
             self._handles.popitem()[1].close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_handles": {}}
+        return {**self.__dict__, "_handles": {}, "_shared": None}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _open(self) -> DatasetReader:
+        with self._reading(UnknownFormatError), warnings.catch_warnings():
+            warnings.simplefilter("ignore", NotGeoreferencedWarning)
+            return rasterio.open(self.location)
 
     def _check(self, dataset: DatasetReader) -> None:
         if not dataset.count:

@@ -68,7 +68,7 @@ class RasterFile:
                     list(self._crew.results())
                 list(self._crew.results(wait=True))
             described = self._describe(tags)
-            with self._draft.open("wb") as file:
+            with self._draft.open("wb", 2**20) as file:
                 write_cog(file, described, *self._pyramid.contents())
             if not self._probabilities:
                 write_attribute_table(self._draft, self._classes)

@@ -1,7 +1,7 @@
 """Drawing whole regions as features, so that none is invalid and none overlaps another.
 
 Every region gets a smooth outline, and a building also gets fitted walls. Threads draw batches of
-regions; the caller's thread then settles each building with its neighbours.
+regions, and one more then settles each building with its neighbours.
 """
 
 from dataclasses import replace
@@ -44,7 +44,8 @@ class Draughtsman:
         self._blur = min(1.0, float((tolerance or 0) / sizes.max()))
         self._cell = max(1.0, GROUND_CELL / sizes.max())
         self._neighbourhood = Neighbourhood(buildings, self._coarseness, sizes.max() / sizes.min())
-        self._crew: Crew[tuple[Claims, Frontier]] = Crew(threads)
+        self._drawing: Crew[tuple[Claims, Frontier]] = Crew(threads)
+        self._settling: Crew[list[Features]] = Crew(1, backlog=threads)
         self._regions: list[Regions] = []
         self._pins: list[Ints] = []
 
@@ -58,19 +59,17 @@ class Draughtsman:
             if self._options.shape == "pixel":
                 finished.append(traced)
             else:
-                self._crew.submit(self._draw, traced, steps, self._pins, joiner.frontier())
+                self._drawing.submit(self._draw, traced, steps, self._pins, joiner.frontier())
             self._regions, self._pins = [], []
-        for claims, frontier in self._crew.results(wait=joiner.finished):
-            others = np.flatnonzero(~claims.due)
-            finished.append(claims.features(others, claims.outlines[others], Shape.SMOOTHED))
-            if self._buildings:
-                self._neighbourhood.add(claims)
-            if self._neighbourhood.waiting > 0 or not len(frontier.unseen):
-                finished += self._neighbourhood.settle(frontier)
+        for drawn in self._drawing.results(wait=joiner.finished):
+            self._settling.submit(self._settle, *drawn)
+        for settled in self._settling.results(wait=joiner.finished):
+            finished += settled
         return [features for features in finished if len(features)]
 
     def close(self) -> None:
-        self._crew.close()
+        self._drawing.close()
+        self._settling.close()
 
     def _measure(self, regions: Regions) -> tuple[Features, Floats]:
         """The regions that are large enough, and the ground steps at each."""
@@ -110,6 +109,13 @@ class Draughtsman:
             walls,
             due,
         ), frontier
+
+    def _settle(self, claims: Claims, frontier: Frontier) -> list[Features]:
+        others = np.flatnonzero(~claims.due)
+        finished = [claims.features(others, claims.outlines[others], Shape.SMOOTHED)]
+        if self._buildings:
+            finished += self._neighbourhood.settle(claims, frontier)
+        return finished
 
     def _too_small(self, areas: Floats) -> Flags:
         # A projection's scale is rarely exactly 1; that should not decide what is dropped.

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +18,7 @@ from landtrace.raster.classes import MAX_CLASSES, ClassRaster
 from landtrace.raster.classmap import MODEL_PIXEL_SIZE
 from landtrace.raster.grid import Box
 from landtrace.raster.source import Source, gdal_settings
-from landtrace.threads import read_ahead, wait_for
+from landtrace.threads import helpers, read_ahead, wait_for
 from landtrace.vector.layers import Destination, WrittenLayer, plan_outputs
 from landtrace.vector.tracing import Tracing
 from landtrace.vector.vectoriser import Vectoriser
@@ -71,7 +70,7 @@ def vectorise(
                 values = source.read([1], box)[0] if as_stored else classmap.coded(box, codes, 0)
                 return box, Tracing.of(values, codebook, box)
 
-            with read_ahead(trace, blocks, min(4, os.cpu_count() or 1)) as traced:
+            with read_ahead(trace, blocks, helpers()) as traced:
                 for done, (box, tracing) in enumerate(traced, 1):
                     vectoriser.add(box, tracing)
                     progress("Tracing", done / len(blocks))

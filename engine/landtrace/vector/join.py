@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 
 from landtrace.legend import NODATA
 from landtrace.raster.grid import Box
+from landtrace.vector.kernel import brief, kernel
 from landtrace.vector.outlines import Floats, Geometries, Ints, Outlines
 from landtrace.vector.table import Table
-from landtrace.vector.trace import Bytes, Pieces, in_standard_form, is_pin, point_key, seam_pins
+from landtrace.vector.trace import Bytes, Pieces, in_standard_form, is_pin, point_key
+
+FEW_PIECES = 4
 
 
 @dataclass(frozen=True)
@@ -34,15 +37,7 @@ class Frontier:
 
     def near_unseen(self, bounds: Floats) -> NDArray[np.bool_]:
         """Which of these bounds (x0, y0, x1, y1) touch a block that had not arrived."""
-        top, left, bottom, right = self.unseen.T
-        near = np.zeros(len(bounds), bool)
-        if len(bounds):
-            x0, y0, x1, y1 = bounds.T
-            close = (left <= x1.max()) & (right >= x0.min())
-            close &= (top <= y1.max()) & (bottom >= y0.min())
-            for upper, west, lower, east in self.unseen[close].tolist():
-                near |= (x0 <= east) & (x1 >= west) & (y0 <= lower) & (y1 >= upper)
-        return near
+        return _touching(bounds, self.unseen)
 
 
 @dataclass(eq=False)
@@ -117,9 +112,8 @@ class Joiner:
         self._unseen[self._numbers[block]] = False
         self._remaining -= 1
         outlines, (height, width) = pieces.outlines(), block.shape
-        inner = np.ones(len(outlines), bool)
-        inner[pieces.rim_pieces[pieces.rim_pieces >= 0]] = False
-        on_rim = np.flatnonzero(~inner)
+        on_rim, inner = _distinct(pieces.rim_pieces), np.ones(len(outlines), bool)
+        inner[on_rim] = False
         groups = {
             i: _Group(
                 int(pieces.codes[i]),
@@ -135,7 +129,7 @@ class Joiner:
         cuts = pairwise(accumulate([0, width, width, height, height]))
         for seam, (start, end) in zip(_seams(block), cuts, strict=True):
             codes, ids = pieces.rim_codes[start:end], pieces.rim_pieces[start:end]
-            side = _Side(codes, ids, {i: groups[i] for i in _distinct(ids) if i >= 0})
+            side = _Side(codes, ids, {i: groups[i] for i in _distinct(ids).tolist()})
             touched += self._meet(seam, side)
         ends = (0, width - 1, width, 2 * width - 1)
         for place, (corner, end) in enumerate(zip(_corners(block), ends, strict=True)):
@@ -145,7 +139,7 @@ class Joiner:
         for group in whole:
             del self._open[group]
         outlines, keys = in_standard_form(
-            Outlines.joined([outlines[inner], Outlines.of([_union(g) for g in whole])])
+            Outlines.joined([outlines[inner], Outlines.of(_unions(whole))])
         )
         regions = Regions(
             outlines,
@@ -165,17 +159,18 @@ class Joiner:
             for group in side.groups.values():
                 group.root.waiting += 1
             return []
-        outside = _Side(np.full_like(side.codes, NODATA), np.full_like(side.pieces, -1), {})
-        other = self._shared.pop(seam, None) or outside
+        other = self._shared.pop(seam, None) or _Side(
+            np.full_like(side.codes, NODATA), np.full_like(side.pieces, -1), {}
+        )
+        places, pairs = _along_seam(side.codes, side.pieces, other.codes, other.pieces)
         step = point_key(1, 0) if seam.top == seam.bottom else point_key(0, 1)
-        pins = point_key(seam.left, seam.top) + step * seam_pins(side.codes, other.codes)
+        pins = point_key(seam.left, seam.top) + step * places
         for group in other.groups.values():
             group.root.waiting -= 1
-        for group in (*side.groups.values(), *other.groups.values()):
+        for group in (*side.groups.values(), *other.groups.values()) if len(pins) else ():
             group.root.pins.append(pins)
-        same = (side.codes == other.codes) & (side.pieces >= 0)
-        for pair in _distinct(side.pieces[same] << 32 | other.pieces[same]):
-            self._merge(side.groups[pair >> 32].root, other.groups[pair & 0xFFFFFFFF].root)
+        for own, its in pairs.tolist():
+            self._merge(side.groups[own].root, other.groups[its].root)
         return list(other.groups.values())
 
     def _meet_at(
@@ -212,11 +207,6 @@ class Joiner:
         del self._open[small]
 
 
-def _distinct(line: Ints) -> list[int]:
-    """The values along a line, which come in long runs."""
-    return list(dict.fromkeys(line[:1].tolist() + line[1:][line[1:] != line[:-1]].tolist()))
-
-
 def _corners(block: Box) -> list[tuple[int, int]]:
     """As (x, y): top left, top right, bottom left, bottom right."""
     return [(x, y) for y in (block.top, block.bottom) for x in (block.left, block.right)]
@@ -229,15 +219,60 @@ def _seams(block: Box) -> Iterator[Box]:
     yield from (Box(top, x, bottom, x) for x in (left, right))
 
 
-def _union(group: _Group) -> shapely.Polygon:
-    """Whole-number coordinates make this exact."""
-    if len(group.pieces) == 1:
-        return group.pieces[0]
-    if not shapely.get_num_interior_rings(group.pieces).any():
-        return shapely.orient_polygons(shapely.union_all(group.pieces))
+def _unions(groups: list[_Group]) -> Geometries:
+    """Whole-number coordinates make these exact. Most have few pieces, and go in one call."""
+    pieces = np.full((len(groups), FEW_PIECES), None, object)
+    for row, group in zip(pieces, groups, strict=True):
+        row[: len(group.pieces)] = group.pieces if len(group.pieces) <= FEW_PIECES else None
+    holes = shapely.get_num_interior_rings(pieces).sum(1)
+    simple = ~shapely.is_missing(pieces[:, 0]) & (holes <= FEW_PIECES)
+    unions = np.empty(len(groups), object)
+    unions[simple] = shapely.orient_polygons(shapely.union_all(pieces[simple], axis=1))
+    unions[~simple] = [_large_union(groups[index]) for index in np.flatnonzero(~simple)]
+    return unions
+
+
+def _large_union(group: _Group) -> shapely.Polygon:
     # A piece's holes never reach a seam, so only the shells need the overlay.
     rings, owners = shapely.get_rings(group.pieces, return_index=True)
     is_shell = np.diff(owners, prepend=-1) > 0
     merged = shapely.orient_polygons(shapely.union_all(shapely.polygons(rings[is_shell])))
     shell, *holes = shapely.get_rings(merged)
-    return shapely.polygons(shell, [*holes, *rings[~is_shell]])
+    return shapely.polygons(shell, [*holes, *rings[~is_shell]] or None)
+
+
+@brief
+def _distinct(pieces: Ints) -> Ints:
+    """The pieces along a line, in order of number."""
+    present = np.zeros(pieces.max() + 2, np.bool_)
+    for piece in pieces:
+        present[piece + 1] = True
+    return np.flatnonzero(present[1:])
+
+
+@brief
+def _along_seam(codes: Bytes, pieces: Ints, facing: Bytes, theirs: Ints) -> tuple[Ints, Ints]:
+    """The places of the pins between a seam's ends, and the pairs of pieces that join across it."""
+    pinned, pairs, count = np.zeros(len(codes), np.bool_), np.empty((len(codes), 2), np.int64), 0
+    for i in range(len(codes)):
+        pinned[i] = i > 0 and is_pin(codes[i - 1], codes[i], facing[i - 1], facing[i])
+        known = i > 0 and codes[i - 1] == facing[i - 1] == codes[i]
+        if codes[i] == facing[i] and pieces[i] >= 0 and not known:
+            pairs[count, 0], pairs[count, 1], count = pieces[i], theirs[i], count + 1
+    return np.flatnonzero(pinned), pairs[:count]
+
+
+@kernel
+def _touching(bounds: Floats, boxes: Ints) -> NDArray[np.bool_]:
+    west, north, east, south = np.inf, np.inf, -np.inf, -np.inf
+    for i in range(len(bounds)):
+        west, north = min(west, bounds[i, 0]), min(north, bounds[i, 1])
+        east, south = max(east, bounds[i, 2]), max(south, bounds[i, 3])
+    near = np.zeros(len(bounds), np.bool_)
+    for box in range(len(boxes)):
+        top, left, bottom, right = boxes[box, 0], boxes[box, 1], boxes[box, 2], boxes[box, 3]
+        if left <= east and right >= west and top <= south and bottom >= north:
+            for i in range(len(bounds)):
+                across = bounds[i, 0] <= right and bounds[i, 2] >= left
+                near[i] |= across and bounds[i, 1] <= bottom and bounds[i, 3] >= top
+    return near

@@ -72,18 +72,11 @@ class Neighbourhood:
         self._held: list[Claims] = []
         self._carried = 0
 
-    def add(self, claims: Claims) -> None:
+    def settle(self, claims: Claims, frontier: Frontier) -> list[Features]:
+        """Take more claims, and return buildings that nothing beyond the frontier can touch."""
         self._held.append(claims)
-
-    @property
-    def waiting(self) -> int:
-        """The claims that have arrived, less those that settling would look at once more."""
-        return sum(map(len, self._held)) - 2 * self._carried
-
-    def settle(self, frontier: Frontier) -> list[Features]:
-        """The buildings that nothing beyond the frontier can touch."""
-        if not self._held:
-            return []
+        if len(frontier.unseen) and sum(map(len, self._held)) <= 2 * self._carried:
+            return []  # most of the work would be on claims that were looked at before
         held = Claims.joined(self._held)
         margins = shapely.bounds(held.smooth) + self._reach * np.array([-1, -1, 1, 1])
         tree = shapely.STRtree(held.smooth)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from landtrace.legend import NODATA
 from landtrace.raster.grid import Box
-from landtrace.vector.kernel import kernel
+from landtrace.vector.kernel import brief, kernel
 from landtrace.vector.outlines import Floats, Ints, Outlines
 
 Bytes = NDArray[np.uint8]
@@ -58,28 +58,19 @@ def trace_block(values: Bytes, codebook: Bytes, box: Box, confidence: Bytes | No
     return Pieces(*_trace(np.ascontiguousarray(values), codebook, weights, box.top, box.left))
 
 
-@kernel
+@brief
 def point_key(x: int, y: int) -> int:
     """One sortable number for a pixel corner."""
     return (y << 32) + x
 
 
-@kernel
+@brief
 def is_pin(north_west: int, north_east: int, south_west: int, south_east: int) -> bool:
     """Whether three outlines or more meet between these pixels, or the map's edge turns."""
     across = (north_west != north_east) + (south_west != south_east)
     down = (north_west != south_west) + (north_east != south_east)
     outside = max(north_west, north_east, south_west, south_east) == NODATA
     return across + down > 2 or (outside and across == down == 1)
-
-
-@kernel
-def seam_pins(before: Bytes, after: Bytes) -> Ints:
-    """The positions of the pins along a seam between two lines of codes, without its ends."""
-    pinned = np.zeros(len(before) + 1, np.bool_)
-    for i in range(1, len(before)):
-        pinned[i] = is_pin(before[i - 1], before[i], after[i - 1], after[i])
-    return np.flatnonzero(pinned)
 
 
 @kernel

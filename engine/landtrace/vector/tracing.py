@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from landtrace.legend import NODATA
 from landtrace.raster.grid import Box
+from landtrace.vector.kernel import kernel
 from landtrace.vector.trace import Bytes, Pieces, trace_block
 
 STEP = 8
@@ -39,8 +40,7 @@ class Tracing:
 def _coverage(values: Bytes, codebook: Bytes, box: Box) -> shapely.Geometry:
     """Where a block is not nodata, in pixel coordinates."""
     whole = shapely.box(box.left, box.top, box.right, box.bottom)
-    rows, cols = (np.minimum(np.arange(0, side, STEP) + STEP // 2, side - 1) for side in box.shape)
-    covered = (codebook != NODATA).take(values[rows].take(cols, axis=1))
+    covered = _covered(values, codebook)
     if covered.all():
         return whole
     identity = np.arange(256, dtype=np.uint8)
@@ -49,3 +49,15 @@ def _coverage(values: Bytes, codebook: Bytes, box: Box) -> shapely.Geometry:
         cells.outlines().geometries(), lambda xy: xy * STEP + (box.left, box.top)
     )
     return shapely.multipolygons(scaled).intersection(whole) if len(scaled) else shapely.Polygon()
+
+
+@kernel
+def _covered(values: Bytes, codebook: Bytes) -> NDArray[np.bool_]:
+    """Whether the middle pixel of each cell of `STEP` pixels a side is not nodata."""
+    height, width = values.shape
+    covered = np.empty((-(-height // STEP), -(-width // STEP)), np.bool_)
+    for row in range(covered.shape[0]):
+        for col in range(covered.shape[1]):
+            y, x = min(row * STEP + STEP // 2, height - 1), min(col * STEP + STEP // 2, width - 1)
+            covered[row, col] = codebook[values[y, x]] != NODATA
+    return covered
