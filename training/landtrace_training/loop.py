@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +14,7 @@ from typing import Any
 from torch import Tensor
 
 from landtrace.progress import Progress
-from landtrace.threads import read_ahead
+from landtrace.threads import helpers, read_ahead
 from landtrace_training.augmentation import window_size
 from landtrace_training.checkpoint import History, load_checkpoint, save_checkpoint
 from landtrace_training.recipe import Recipe
@@ -81,8 +80,7 @@ class Run:
             [0.0],
             self.team.follow(self.budget.spent(history)),
         )
-        threads = min(4, max(1, (os.cpu_count() or 1) // 4))
-        with read_ahead(self._batch, self._plans(), threads) as batches:
+        with read_ahead(self._batch, self._plans(), max(1, helpers() // 2)) as batches:
             while spent < 1 or not history.step:
                 seed = hash((self.seed, self.team.rank, history.step))
                 losses.append(self.learner.step(*next(batches), spent, seed))

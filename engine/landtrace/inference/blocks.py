@@ -1,11 +1,9 @@
 """Computing blocks: threads read ahead, the device predicts and blends, threads trace and store."""
 
 import math
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby
@@ -28,7 +26,7 @@ from landtrace.options import SegmentOptions
 from landtrace.raster.collar import Mask
 from landtrace.raster.grid import Box
 from landtrace.raster.scene import Patch, Scene
-from landtrace.threads import TICK, read_ahead
+from landtrace.threads import TICK, Crew, helpers, read_ahead
 from landtrace.vector.area import mask_of
 
 PROBABILITY_STEPS = 4096
@@ -81,9 +79,8 @@ def run_blocks(task: Task, blocks: Sequence[Box], runtime: Runtime, report: Repo
     device, scene = runtime.device.where, task.scene
     weights = tile_weights(task.plan.tile_shape, task.plan.overlap).to(device)
     views = EVERY_WAY if task.options.tta else (upright(scene.grid),)
-    threads = min(8, max(1, (os.cpu_count() or 1) // 2)) if device.type == "cuda" else 1
+    threads = helpers() if device.type == "cuda" else 1
     predicted: dict[Box, Tensor] = {}
-    storing: list[Future[None]] = []
     reported = 0.0
 
     def read(step: _Step) -> tuple[_Step, dict[Box, Tile]]:
@@ -91,7 +88,7 @@ def run_blocks(task: Task, blocks: Sequence[Box], runtime: Runtime, report: Repo
         return step, _cut(patch, step.fresh, device) if patch else {}
 
     with (
-        ThreadPoolExecutor(threads) as writers,
+        closing(Crew[None](threads)) as writers,
         read_ahead(read, _steps(task.plan, blocks), threads) as steps,
         closing(_predictions(steps, runtime, views)) as predictions,
     ):
@@ -107,11 +104,9 @@ def run_blocks(task: Task, blocks: Sequence[Box], runtime: Runtime, report: Repo
                 rasters = _decide(task, blend(parts, weights, step.block, scene.to_input))
             for tile in step.spent:
                 predicted.pop(tile, None)
-            storing.append(writers.submit(_store, task, step.block, download(rasters), report))
-            while len(storing) > threads or (storing and storing[0].done()):
-                storing.pop(0).result()
-        for future in storing:
-            future.result()
+            writers.submit(_store, task, step.block, download(rasters), report)
+            list(writers.results())
+        list(writers.results(wait=True))
 
 
 def _predictions(
