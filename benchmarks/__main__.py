@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import tasks
-from benchmarks import accuracy, gpu, latency, mapping, polygons, scaling, training
+from benchmarks import accuracy, gpu, latency, mapping, polygons, scaling, settings, training
 from benchmarks.measure import Bench, SkippedError, hardware, report
 from landtrace.cli.process import prepare_process
 
@@ -21,7 +21,9 @@ USUAL = {
 }
 LONG = {
     "starters": accuracy.starters,
-    "robustness": accuracy.robustness,
+    "tiling": settings.tiling,
+    "averaging": settings.averaging,
+    "pixel-sizes": settings.pixel_sizes,
     "fine-tune": accuracy.fine_tuning,
     "sizes": scaling.sizes,
     "memory": scaling.memory,

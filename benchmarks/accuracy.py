@@ -1,4 +1,4 @@
-"""The starters' scores on real imagery, and what changes them."""
+"""The starters' scores on real imagery, before and after fine-tuning."""
 
 from pathlib import Path
 from typing import Any
@@ -7,13 +7,11 @@ import numpy as np
 import pyogrio
 import rasterio
 import shapely
-from rasterio.enums import Resampling
 
 import landtrace
 from benchmarks.footprints import corners
 from benchmarks.measure import LANDTRACE, Bench, report, run
 from landtrace.models.card import STARTERS
-from landtrace.raster.grid import Grid
 from landtrace.vector.read import read_polygons
 
 SCENES = {
@@ -63,56 +61,6 @@ def starters(bench: Bench) -> None:
             f"{model}, forest called building or water",
             f"{1 - forest['background'] / sum(forest.values()):.3%}",
         )
-
-
-def robustness(bench: Bench) -> None:
-    """One validation block with other settings and pixel sizes: IoU, seconds, and agreement."""
-    image, output = bench.real("val/images/pardubice_r0c2.tif"), bench.folder / "map.tif"
-    for model in STARTERS:
-        tile, default = landtrace.info(model).tile_size, None
-        variants: list[dict[str, Any]] = [
-            {},
-            {"precision": "fp32"},
-            {"overlap": tile // 2},
-            {"tile_size": tile // 2},
-            {"tta": True},
-        ]
-        for options in variants:
-            seconds = landtrace.segment(image, output, model=model, **options).seconds
-            with rasterio.open(output) as result:
-                found = result.read(1)
-            default = found if default is None else default
-            report(
-                f"{model} {options}",
-                _scores(output, image),
-                f"{seconds:.1f} s",
-                f"{np.mean(found == default):.3%}",
-            )
-        for metres in (0.25, 1.0):
-            landtrace.segment(_resampled(image, metres, bench), output, model=model)
-            report(f"{model} at {metres} m", _scores(output, image))
-
-
-def _resampled(image: Path, metres: float, bench: Bench) -> Path:
-    with rasterio.open(image) as source:
-        height, width = (round(side * source.res[0] / metres) for side in source.shape)
-        grid = Grid(source.height, source.width, source.transform, source.crs).resized(
-            (height, width)
-        )
-        pixels = source.read(out_shape=(3, height, width), resampling=Resampling.cubic)
-    with rasterio.open(
-        bench.folder / "resampled.tif",
-        "w",
-        "GTiff",
-        width,
-        height,
-        3,
-        grid.crs,
-        grid.transform,
-        "uint8",
-    ) as target:
-        target.write(pixels)
-    return bench.folder / "resampled.tif"
 
 
 def halves(bench: Bench) -> list[Path]:

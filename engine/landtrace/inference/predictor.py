@@ -42,14 +42,16 @@ class TorchPredictor:
         probabilities = self._usual(batch)
         if _finite(probabilities):
             return probabilities
+        if self._device.dtype != torch.float32 and _finite(probabilities := self._redo(batch)):
+            return probabilities
+        raise LandtraceError("The network's output is not finite, even in float32. Is it damaged?")
+
+    def _redo(self, batch: Tensor) -> Tensor:
         with self._lock:
             if self._careful is None:
                 log.warning("Half precision overflows on some tiles; they are redone in float32.")
                 self._careful = self._prepared(replace(self._device, dtype=torch.float32))
-            probabilities = self._careful(batch)
-        if _finite(probabilities):
-            return probabilities
-        raise LandtraceError("The network's output is not finite, even in float32. Is it damaged?")
+            return self._careful(batch)
 
     def _prepared(self, device: Device) -> Forward:
         with torch.inference_mode(False):

@@ -1,0 +1,91 @@
+"""What the starters' validation scores owe to tiling, precision, averaging and pixel size."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+from numpy.typing import NDArray
+from rasterio.enums import Resampling
+
+import landtrace
+from benchmarks.measure import Bench, report
+from landtrace.accuracy.scores import confusion_of, pixel_scores
+from landtrace.models.card import STARTERS
+from landtrace.raster.grid import Grid
+
+NAMES = ("background", "building", "water")
+
+
+def tiling(bench: Bench) -> None:
+    """All validation scenes. Seams show as pixels that differ from the map at 50% overlap."""
+    for model in STARTERS:
+        tile = landtrace.info(model).tile_size
+        overlaps = [{"overlap": tile // part} for part in (2, 4, 8, 16, 32)]
+        sizes = [{"tile_size": size} for size in (tile // 2, tile * 3 // 2, tile * 2)]
+        _compare(bench, model, [*overlaps, {"overlap": 0}, *sizes])
+
+
+def averaging(bench: Bench) -> None:
+    """All validation scenes in float32, on the fast path, and with --tta."""
+    for model in STARTERS:
+        _compare(bench, model, [{"precision": "fp32"}, {}, {"tta": True}])
+
+
+def pixel_sizes(bench: Bench) -> None:
+    """Building / water IoU of a Pardubice validation block, resampled from its 0.5 m."""
+    image, output = bench.real("val/images/pardubice_r0c2.tif"), bench.folder / "map.tif"
+    truth = _read(bench.real(f"val/masks/{image.name}"))
+    for metres in (0.1, 0.25, 0.5, 0.75, 1.0):
+        resampled = _resampled(image, metres, bench.folder / "resampled.tif")
+        for model in STARTERS:
+            found = _read(landtrace.segment(resampled, output, model=model).output, truth.shape)
+            report(f"{model} at {metres} m", _ious(confusion_of(truth, found, len(NAMES))))
+
+
+def _compare(bench: Bench, model: str, variants: Sequence[dict[str, Any]]) -> None:
+    """Each variant's scores, and its agreement with the first."""
+    images = sorted(bench.real("val/images").glob("*.tif"))
+    truths = [_read(bench.real(f"val/masks/{image.name}")) for image in images]
+    first: list[NDArray[np.uint8]] = []
+    for options in variants:
+        maps, seconds = [], 0.0
+        for image in images:
+            result = landtrace.segment(image, bench.folder / "map.tif", model=model, **options)
+            maps.append(_read(result.output))
+            seconds += result.seconds
+        first = first or maps
+        confusions = [confusion_of(*pair, len(NAMES)) for pair in zip(truths, maps, strict=True)]
+        same = np.concatenate([(a == b).ravel() for a, b in zip(maps, first, strict=True)]).mean()
+        report(
+            f"{model} {options}",
+            f"mIoU {100 * pixel_scores(np.sum(confusions, axis=0), NAMES)['miou']:.2f}",
+            f"agrees on {same:.3%}",
+            f"{seconds:.1f} s",
+            *(f"{image.stem} {_ious(c)}" for image, c in zip(images, confusions, strict=True)),
+        )
+
+
+def _ious(confusion: NDArray[np.int64]) -> str:
+    classes = pixel_scores(confusion, NAMES)["classes"]
+    return " / ".join(f"{classes[name]['iou'] or 0:.3f}" for name in NAMES[1:])
+
+
+def _read(path: Path, shape: tuple[int, ...] | None = None) -> NDArray[np.uint8]:
+    with rasterio.open(path) as source:
+        values: NDArray[np.uint8] = source.read(1, out_shape=shape)
+    return values
+
+
+def _resampled(image: Path, metres: float, path: Path) -> Path:
+    with rasterio.open(image) as source:
+        height, width = (round(side * source.res[0] / metres) for side in source.shape)
+        grid = Grid(source.height, source.width, source.transform, source.crs)
+        grid = grid.resized((height, width))
+        pixels = source.read(out_shape=(3, height, width), resampling=Resampling.cubic)
+    with rasterio.open(
+        path, "w", "GTiff", width, height, 3, grid.crs, grid.transform, "uint8"
+    ) as f:
+        f.write(pixels)
+    return path
