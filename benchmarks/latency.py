@@ -1,5 +1,6 @@
 """The waits that a person notices: starting, a small second run, and cancelling."""
 
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -8,8 +9,10 @@ from typing import Any
 import torch
 
 import landtrace
+import tasks
 from benchmarks import scenes
 from benchmarks.measure import LANDTRACE, Bench, best_of, report, run
+from benchmarks.qgis_process import fresh_qgis
 from landtrace.inference.device import choose_devices
 from landtrace.inference.loading import runtime_for
 from landtrace.inference.orientation import Orientation
@@ -17,6 +20,15 @@ from landtrace.models.card import model_path
 from landtrace.options import DeviceOptions
 from qgis_plugin import client
 from qgis_plugin.processes import clean_environment
+
+START = """
+import time, qgis.utils
+qgis.utils.updateAvailablePlugins()
+started = time.perf_counter()
+assert qgis.utils.loadPlugin(plugin) and qgis.utils.startProcessingPlugin(plugin)
+assert QgsApplication.processingRegistry().algorithmById("landtrace:msnet")
+return time.perf_counter() - started
+"""
 
 
 class Listener:
@@ -76,3 +88,14 @@ def waits(bench: Bench) -> None:
             "from cancelling to the worker's end",
             f"{time.perf_counter() - listener.cancelled_at:.2f} s",
         )
+    _added_to_qgis(bench)
+
+
+def _added_to_qgis(bench: Bench) -> None:
+    """QGIS's own calls that load and start a plugin, in a process that has not seen it yet."""
+    with fresh_qgis(bench) as qgis:
+        for path in list(qgis.home.rglob("__pycache__")):
+            shutil.rmtree(path)
+        qgis.call("plugins", "disable", tasks.PLUGIN_FOLDER)
+        first, *later = (qgis.python(START, plugin=tasks.PLUGIN_FOLDER) for _ in range(4))
+    report("added to QGIS's start", f"{min(later):.3f} s", f"{first:.3f} s the first time")

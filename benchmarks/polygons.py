@@ -115,22 +115,6 @@ def vectorising(bench: Bench) -> None:
 
 def comparing(bench: Bench) -> None:
     """100,000 real footprints a side, with lean, gaps and extensions."""
-    truth = shapely.from_wkb(
-        pyogrio.raw.read(bench.real("footprints/pardubice.gpkg"), "building")[2]
-    )
-    register = np.concatenate(
-        [shapely.transform(truth, partial(np.add, (5000 * n, 0))) for n in range(10)]
-    )[:100_000]
-    random = np.random.default_rng(0)
-    found = shapely.transform(register, partial(np.add, (1.0, -0.8)))
-    grown = random.random(len(found)) < 0.1
-    found[grown] = shapely.buffer(found[grown], 3, join_style="mitre")
-    for name, shapes in (("found", found), ("register", register)):
-        (bench.folder / f"{name}.gpkg").unlink(missing_ok=True)
-        wkb = shapely.to_wkb(shapes[random.random(len(shapes)) < 0.98])
-        pyogrio.raw.write(
-            bench.folder / f"{name}.gpkg", wkb, [], [], geometry_type="Unknown", crs=UTM
-        )
-    sides = [bench.folder / f"{name}.gpkg" for name in ("found", "register")]
+    sides = scenes.registers(bench, 100_000)
     measured = run(*LANDTRACE, "compare", *sides, "-o", bench.folder / "changes.gpkg", "--json")
     report("compare", measured, json.loads(measured.output.splitlines()[-1])["counts"])

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyogrio
 import rasterio
+import shapely
 from numpy.typing import NDArray
 
 from benchmarks.measure import Bench
@@ -40,6 +43,27 @@ def classes(bench: Bench, shape: tuple[int, int]) -> Path:
     """The labels of `photo`."""
     kind = "real" if bench.data else "synthetic"
     return _repeated(bench, f"{kind}-classes", shape, "masks", None, {"compress": "deflate"})
+
+
+def registers(bench: Bench, count: int) -> list[Path]:
+    """Found buildings and their register: real footprints, with lean, gaps and extensions."""
+    paths = [bench.folder / f"{name}-{count}.gpkg" for name in ("found", "register")]
+    if all(path.exists() for path in paths):
+        return paths
+    source = bench.real("footprints/pardubice.gpkg")
+    truth = shapely.from_wkb(pyogrio.raw.read(source, "building")[2])
+    shifts = [(5000 * n, 0) for n in range(math.ceil(count / len(truth)))]
+    register = np.concatenate([shapely.transform(truth, partial(np.add, s)) for s in shifts])[
+        :count
+    ]
+    random = np.random.default_rng(0)
+    found = shapely.transform(register, partial(np.add, (1.0, -0.8)))
+    grown = random.random(len(found)) < 0.1
+    found[grown] = shapely.buffer(found[grown], 3, join_style="mitre")
+    for path, shapes in zip(paths, (found, register), strict=True):
+        wkb = shapely.to_wkb(shapes[random.random(len(shapes)) < 0.98])
+        pyogrio.raw.write(path, wkb, [], [], geometry_type="Unknown", crs=CRS)
+    return paths
 
 
 def _patches(bench: Bench, part: str) -> list[NDArray[Any]]:

@@ -1,5 +1,6 @@
 """`doctor`: versions, the device, and a short self-test."""
 
+import logging
 import platform
 import tempfile
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from landtrace.models import hub
 from landtrace.models.card import read_card
 from landtrace.progress import Progress, silent
 from landtrace.synthetic import BUILDING, WATER, write_town
+
+log = logging.getLogger(__name__)
 
 PACKAGES = (
     "landtrace",
@@ -58,15 +61,23 @@ class Checkup:
         return "\n".join([*lines, "The self-test on a synthetic scene passed."])
 
 
-def doctor(*, fetch: bool = False, progress: Progress = silent, **options: Any) -> Checkup:
+def doctor(
+    *, fetch: bool = False, offline_ok: bool = False, progress: Progress = silent, **options: Any
+) -> Checkup:
     """Check the engine end to end. `options` are the fields of `DeviceOptions`.
 
     The self-test also compiles the polygon code, so that the first real job need not.
+    With `offline_ok`, base weights that cannot be fetched are only a warning.
     """
     base = read_card("mfpinet").base
     assert base is not None
     if fetch:
-        hub.fetch(base)
+        try:
+            hub.fetch(base)
+        except LandtraceError as error:
+            if not offline_ok:
+                raise
+            log.warning("%s", error)
     with tempfile.TemporaryDirectory() as scratch:
         image, truth, classes = (Path(scratch, f"{n}.tif") for n in ("town", "truth", "classes"))
         write_town(image, truth, (768, 512))

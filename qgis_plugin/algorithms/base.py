@@ -1,7 +1,8 @@
 """What the algorithms share: the engine's options as parameters, and running a job."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,6 +16,7 @@ from qgis.core import (
     QgsProcessingParameterDefinition,
     QgsProcessingParameterExtent,
     QgsProcessingParameterFeatureSource,
+    QgsRectangle,
 )
 from qgis.PyQt.QtCore import QCoreApplication, QThread
 from qgis.PyQt.QtGui import QIcon
@@ -130,6 +132,25 @@ class Algorithm(QgsProcessingAlgorithm):
                 Area("EXTENT", [] if extent.isEmpty() else [QgsGeometry.fromRect(extent)], crs)
             )
         return found
+
+    def fetcher(
+        self,
+        areas: Sequence[Area],
+        model: str | None,
+        context: QgsProcessingContext,
+        feedback: QgsProcessingFeedback,
+    ) -> Callable[[RasterInput], str]:
+        """Fetches a layer's pixels within all of the areas, as finely as the model needs them."""
+
+        def fetch(raster: RasterInput) -> str:
+            bounds = [area.bounds(raster.crs, context) for area in areas]
+            extent = reduce(QgsRectangle.intersect, bounds) if bounds else None
+            card = (
+                self.run_engine("info", {"model": model}, QgsProcessingFeedback()) if model else {}
+            )
+            return raster.fetch(extent, card.get("pixel_size"), context, feedback)
+
+        return fetch
 
     def vector_output(
         self,

@@ -1,6 +1,5 @@
 """landtrace:mfpinet, landtrace:msnet and landtrace:onnx."""
 
-from functools import reduce
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,11 +11,9 @@ from qgis.core import (
     QgsProcessingParameterRasterDestination,
     QgsProcessingParameterRasterLayer,
     QgsProcessingParameterVectorDestination,
-    QgsRectangle,
 )
 
 from ..api import QgsProcessingException
-from ..handover.rasters import RasterInput
 from ..handover.results import show_classes
 from ..shared import options, tr
 from .base import Algorithm, Parameters
@@ -123,16 +120,9 @@ class Segment(Algorithm):
             "probabilities": rasters["PROBABILITIES"] and Path(rasters["PROBABILITIES"]).absolute(),
             "vectors": [destination.argument for destination in vectors.values()],
         }
-
-        def fetch(raster: RasterInput) -> str:
-            bounds = [area.bounds(raster.crs, context) for area in self._areas]
-            extent = reduce(QgsRectangle.intersect, bounds) if bounds else None
-            card = self.run_engine("info", {"model": model}, QgsProcessingFeedback())
-            return raster.fetch(extent, card["pixel_size"], context, feedback)
-
         result = with_rasters(
             [self._raster],
-            fetch,
+            self.fetcher(self._areas, model, context, feedback),
             lambda inputs: self.run_engine("segment", arguments | {"inputs": inputs}, feedback),
         )
         show_classes(context, rasters["OUTPUT"], result["classes"])

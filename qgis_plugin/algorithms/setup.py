@@ -14,7 +14,7 @@ from qgis.core import (
 
 from .. import settings
 from ..api import QgsProcessingException
-from ..client import EngineError, close_workers
+from ..client import close_workers
 from ..shared import FOLDER, tr
 from .base import Algorithm, Parameters, Relay
 
@@ -109,16 +109,11 @@ class Setup(Algorithm):
         close_workers()
         if mode != "check" and python is None:
             python = self._install(folder, wheels, torch, mode == "repair", feedback)
-        report = self.run_engine("doctor", {}, feedback, python)
+        report = self.run_engine(
+            "doctor", {"fetch": mode != "check", "offline_ok": True}, feedback, python
+        )
         if mode != "check" and python:
             settings.remember_installed(python)
-            if not report["base_weights_present"]:
-                try:
-                    self.run_engine("doctor", {"fetch": True}, feedback, python)
-                except EngineError as failure:
-                    if failure.kind == "Cancelled":
-                        raise
-                    feedback.pushWarning(str(failure))
             if settings.engine_python() != python:
                 feedback.pushWarning(
                     tr(

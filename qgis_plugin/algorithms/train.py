@@ -1,6 +1,5 @@
 """landtrace:train."""
 
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +17,10 @@ from qgis.core import (
     QgsProcessingParameterMultipleLayers,
     QgsProcessingParameterRasterLayer,
     QgsProcessingParameterString,
-    QgsRectangle,
     QgsVectorLayer,
 )
 
 from ..api import QgsProcessingException, present
-from ..handover.rasters import RasterInput
 from ..handover.vectors import VectorInput
 from ..shared import options, tr
 from .base import Algorithm, Parameters
@@ -200,16 +197,6 @@ class Train(Algorithm):
             for prefix, vector in self._labels
         ]
 
-        def fetch(raster: RasterInput) -> str:
-            bounds = [area.bounds(raster.crs, context) for area in self._areas]
-            card = (
-                self.run_engine("info", {"model": origin}, QgsProcessingFeedback())
-                if origin
-                else {}
-            )
-            extent = reduce(QgsRectangle.intersect, bounds) if bounds else None
-            return raster.fetch(extent, card.get("pixel_size"), context, feedback)
-
         def train(found: list[str]) -> dict[str, Any]:
             data = found[: bool(self._image)] + [text("DATA")] * bool(text("DATA"))
             return self.run_engine(
@@ -219,5 +206,6 @@ class Train(Algorithm):
             )
 
         rasters = [self._image, self._mask and self._mask.for_classes(own_crs=True)]
+        fetch = self.fetcher(self._areas, origin, context, feedback)
         result = with_rasters([raster for raster in rasters if raster], fetch, train)
         return {"OUTPUT": output, "REPORT": result["report"], "MIOU": result["scores"]["miou"]}

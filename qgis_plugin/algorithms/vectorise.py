@@ -60,7 +60,7 @@ class Vectorise(Algorithm):
         arguments |= self.option_values(parameters, context)
         result = with_rasters(
             [self._raster.for_classes()],
-            lambda raster: raster.fetch(None, None, context, feedback),
+            self.fetcher([], None, context, feedback),
             lambda found: self.run_engine("vectorise", arguments | {"raster": found[0]}, feedback),
         )
         return {"OUTPUT": target.show(result["layers"][0], "class")}

@@ -92,8 +92,7 @@ class VectorLabels:
             return
         keys = np.array([self._key(value, options.classes or {}) for value in column.tolist()])
         for key in np.unique(keys).tolist():
-            part = Polygons(polygons.name, polygons.geometries[keys == key], polygons.crs)
-            self.polygons[key].append(part)
+            self.polygons[key].append(polygons.only(keys == key))
 
     def _key(self, value: Any, names: Mapping[int, str]) -> str:
         if value is None or value != value:
