@@ -42,7 +42,8 @@ def test_a_fused_network_is_the_same_function(name, where, monkeypatch):
         pixels = torch.randn(shape).contiguous(memory_format=torch.channels_last)
         with torch.inference_mode():
             wanted, found = plain(pixels), fast(pixels.to(where)).cpu()
-        assert (found - wanted).abs().mean() < 2e-3 * wanted.std((2, 3)).mean()
+        tolerance = 1e-4 if where == "cpu" else 1e-3  # cuBLAS approximates GELU
+        assert (found - wanted).abs().mean() < tolerance * wanted.std((2, 3)).mean()
 
 
 def test_coded_pooling_breaks_ties_as_torch_does():
