@@ -59,6 +59,16 @@ def test_a_class_changes_its_colour_alone(key, value, crops):
     assert moved[~near].max() == 0
 
 
+def test_only_wide_fields_turn_green():
+    soil = torch.tensor([0.6, 0.5, 0.4])[:, None, None].expand(2, 3, 160, 160)
+    labels = torch.zeros(2, 160, 160, dtype=torch.uint8)
+    labels[0, :20], labels[1, :140] = 1, 1
+    pixels, _ = changed((soil, labels), fields=1.0)
+    assert (pixels[0, :, 20:].argmax(0) == 1).all()
+    assert torch.equal(pixels[0, :, :20], soil[0, :, :20])
+    assert torch.equal(pixels[1], soil[1])
+
+
 def test_pasted_ponds_are_labelled_water_and_spare_the_buildings(crops):
     pixels, labels = changed(crops, ponds=1.0)
     pasted = labels != crops[1]

@@ -75,6 +75,7 @@ class AugmentationTable:
     seasons: float = _key(0.0, 0, 1)
     roofs: float = _key(0.0, 0, 1)
     ponds: float = _key(0.0, 0, 1)
+    fields: float = _key(0.0, 0, 1)
     silt: float = _key(0.0, 0, 1)
     haze: float = _key(0.0, 0, 1)
     coarsen: float = _key(0.0, 0, 1)

@@ -29,6 +29,20 @@ def seasons(pixels: Tensor, probability: float, dice: Dice) -> Tensor:
     return pixels * ((amount / 0.05).clamp(max=1) * dice.between(-0.35, 0.45)).exp()
 
 
+def sow(pixels: Tensor, open_ground: Tensor, probability: float, dice: Dice) -> Tensor:
+    """Wide fields turn into an even, dark green crop, which is easily taken for water."""
+    grey = pixels.mean(1, keepdim=True)
+    around = _mean(grey, 9)
+    soil_or_leaf = ((pixels[:, 1:2] - pixels[:, 2:]) / 0.015).clamp(0, 1)
+    field = open_ground * soil_or_leaf * (grey / 0.08 - 2).clamp(0, 1)
+    flat = field * (2 - _mean((grey - around).abs(), 9) / 0.012).clamp(0, 1)
+    sown = (flat.mean((2, 3), keepdim=True) > 0.35) * dice.chance(probability)
+    shade = dice.between(0.22, 0.42) * (around / 0.4).clamp(min=0) ** 0.4
+    texture = (grey - around) * (1 - flat * dice.between(0.3, 0.8))
+    colour = 1 + _hue(GREEN + dice.between(-0.3, 0.8)) * dice.between(0.1, 0.45)
+    return torch.lerp(pixels, (shade + texture) * colour, field * sown)
+
+
 def reroof(pixels: Tensor, buildings: Tensor, probability: float, dice: Dice) -> Tensor:
     """Roofs of slate, bitumen or sheet metal, whatever lies around them."""
     grey = pixels.mean(1, keepdim=True).clamp(1e-3, 1)
@@ -55,7 +69,7 @@ def silt(pixels: Tensor, water: Tensor, probability: float, dice: Dice) -> Tenso
     grey = pixels.mean(1, keepdim=True)
     roughness = _mean((grey - _mean(grey, 3)).abs(), 5)
     calm = _mean(water * (2 - roughness / 0.006).clamp(0, 1), 3)
-    colour = _hue(OLIVE + dice.around(0.35) + dice.chance(0.4) * dice.between(0, 3))
+    colour = _hue(OLIVE + dice.around(0.35) + dice.chance(0.3) * dice.between(0, 3))
     load = dice.between(0.05, 0.45) * dice.chance(probability) * (1 + 0.2 * dice.field(grey, 64))
     murk = (1 + colour * dice.between(0.1, 0.5)) * (1 - grey / 0.5).clamp(min=0)
     return pixels + calm * load * murk
@@ -68,4 +82,8 @@ def _hue(angle: Tensor) -> Tensor:
 
 
 def _mean(planes: Tensor, side: int) -> Tensor:
-    return functional.avg_pool2d(planes, side, 1, side // 2, count_include_pad=False)
+    """The mean of `side` by `side` pixels."""
+    planes = functional.pad(planes, (side // 2,) * 4, "replicate")
+    for axis in (2, 3):
+        planes = planes.unfold(axis, planes.shape[axis] - side + 1, 1).mean(axis).movedim(-1, axis)
+    return planes
