@@ -119,3 +119,14 @@ def test_the_changes_may_join_the_registers_geopackage_but_replace_no_input(tmp_
         landtrace.compare(found, f"{register}:cadastre", found)
     with pytest.raises(landtrace.InputError, match="Name one"):
         landtrace.compare(found, register, tmp_path / "c.gpkg")
+
+
+@pytest.mark.parametrize("turn", range(0, 360, 40))
+def test_an_extension_up_to_the_neighbours_wall_changes_only_its_own_house(turn, tmp_path):
+    shapes = [house(0, 0), house(22, -5, 6, 19), house(0, 0, 21), house(22, -5, 6, 19)]
+    turned = [affinity.rotate(shape, turn, house(0, 0).centroid) for shape in shapes]
+    register = write_polygons(tmp_path / "r.gpkg", turned[:2], id=["extended", "neighbour"])
+    landtrace.compare(
+        write_polygons(tmp_path / "f.gpkg", turned[2:]), register, tmp_path / "c.gpkg"
+    )
+    assert statuses(tmp_path / "c.gpkg") == {"extended": "changed", "neighbour": "unchanged"}

@@ -283,3 +283,14 @@ def test_threads_that_share_a_file_read_the_right_pixels(profile, tmp_path):
         source.share()
         for box, values in zip(boxes, pool.map(partial(source.read, [3, 1]), boxes), strict=True):
             assert np.array_equal(values, pixels[[2, 0]][:, *box.slices])
+
+
+def test_a_large_raster_is_thinned_in_strips_to_the_same_pixels(monkeypatch, tmp_path):
+    monkeypatch.setattr("landtrace.raster.source.THREADED_PIXELS", 1000)
+    pixels = np.random.default_rng(0).integers(0, 255, (1, 1001, 777), np.uint8)
+    with Source(write(tmp_path / "a.tif", pixels)) as source:
+        thinned = source.read([1], Box(0, 0, 1001, 777), (93, 71))
+    rows, cols = (
+        ((np.arange(n) + 0.5) * side / n).astype(int) for n, side in ((93, 1001), (71, 777))
+    )
+    assert np.array_equal(thinned, pixels[:, rows][..., cols])

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from landtrace.options import CompareOptions
 from landtrace.progress import Progress
+from landtrace.vector.parallel import in_parts, shared_areas
 
 STATUSES = {"new": "#d7191c", "missing": "#2c7bb6", "changed": "#f39c12", "unchanged": "#7f8c8d"}
 """Each status, with its colour."""
@@ -52,16 +53,16 @@ def find_changes(
     whole_found, whole_register = shapely.area(found), shapely.area(register)
     found, register = _within(found, area), _within(register, area)
     found_area, register_area = shapely.area(found), shapely.area(register)
-    f, r = shapely.STRtree(register).query(found, "dwithin", options.tolerance + 1e-6)
-    shared = shapely.area(shapely.intersection(found[f], register[r]))
+    f, r = _pairs(found, register, options.tolerance + 1e-6)
+    shared = shared_areas(found[f], register[r])
     progress("Comparing", 0.5)
 
     # A shed may lean off its footprint altogether, but is then as large and close by.
     smaller, larger = np.sort([found_area[f], register_area[r]], axis=0)
-    apart = shapely.distance(shapely.centroid(found)[f], shapely.centroid(register)[r])
-    same = (shared >= LEAST_OVERLAP * smaller) | (
-        (apart <= 1.25 * options.tolerance) & (2 * smaller >= larger)
-    )
+    same = shared >= LEAST_OVERLAP * smaller
+    alike = ~same & (2 * smaller >= larger)
+    apart = in_parts(_between_centres, found[f[alike]], register[r[alike]])
+    same[alike] = apart <= 1.25 * options.tolerance
     covered = np.bincount(r, shared, len(register)) / np.maximum(register_area, 1e-9)
     explained = np.bincount(f, shared, len(found)) / np.maximum(found_area, 1e-9)
     # One roof may also lie across several footprints, or several roofs on one, each only in part.
@@ -73,19 +74,23 @@ def find_changes(
 
     least = np.maximum(options.min_area, LEAST_CHANGE * register_area)
     doubtful = (match >= 0) & ((1 - covered) * register_area >= least)
-    lost = _beyond(register, found, r, f, doubtful, options.tolerance)
+    most = np.argsort(-shared, kind="stable")
+    lost = _beyond(register, found, (r[most], f[most]), doubtful, least, options.tolerance)
     changed = shapely.area(lost) >= least
     progress("Comparing", 0.7)
     doubtful = is_known & ((1 - explained) * found_area >= options.min_area)
-    gains = shapely.get_parts(_beyond(found, register, f, r, doubtful, options.tolerance))
+    sizes = np.full(len(found), options.min_area)
+    gained = _beyond(found, register, (f[most], r[most]), doubtful, sizes, options.tolerance)
+    gains, owners = shapely.get_parts(gained, return_index=True)
     large = shapely.area(gains) >= options.min_area
-    standing = np.flatnonzero(match >= 0)
-    gain, nearest = shapely.STRtree(register[standing]).query_nearest(
-        gains[large], all_matches=False
-    )
-    changed |= (
-        np.bincount(standing[nearest], shapely.area(gains[large][gain]), len(register)) >= least
-    )
+    gains, standing = gains[large], np.flatnonzero(match[r] >= 0)
+    gain, pair = _equal(owners[large], f[standing])
+    to, is_own = r[standing[pair]], same[standing[pair]]
+    # A gain is as far as the tolerance from every building that it borders, so ties are the rule.
+    gaps = in_parts(shapely.distance, gains[gain], register[to]).round(3)
+    order = np.lexsort((in_parts(_to_centre, register[to], gains[gain]), ~is_own, gaps, gain))
+    best = order[np.unique(gain[order], return_index=True)[1]]
+    changed |= np.bincount(to[best], shapely.area(gains[gain[best]]), len(register)) >= least
     alone = (
         same
         & (np.bincount(f[same], minlength=len(found))[f] == 1)
@@ -111,6 +116,33 @@ def find_changes(
     )
 
 
+def _pairs(found: Shapes, register: Shapes, distance: float) -> Indices:
+    """The indices of the shapes within `distance` of each other, in the order of `found`."""
+    tree = shapely.STRtree(register)
+
+    def near(rows: Indices) -> Indices:
+        own, other = tree.query(found[rows], "dwithin", distance)
+        return np.stack([rows[own], other])
+
+    return in_parts(near, np.arange(len(found)))
+
+
+def _between_centres(these: Shapes, those: Shapes) -> Floats:
+    return _to_centre(shapely.centroid(these), those)
+
+
+def _to_centre(these: Shapes, those: Shapes) -> Floats:
+    distances: Floats = shapely.distance(these, shapely.centroid(those))
+    return distances
+
+
+def _equal(values: Indices, ascending: Indices) -> tuple[Indices, Indices]:
+    """Every pair of indices at which the two hold the same value."""
+    firsts, ends = (ascending.searchsorted(values, side) for side in ("left", "right"))
+    own = np.arange(len(values)).repeat(ends - firsts)
+    return own, firsts[own] + np.arange(len(own)) - own.searchsorted(own)
+
+
 def _most(owners: Indices, values: Floats, count: int) -> Floats:
     most = np.zeros(count)
     np.maximum.at(most, owners, values)
@@ -130,21 +162,26 @@ def _within(shapes: Shapes, area: shapely.Geometry | None) -> Shapes:
 def _beyond(
     shapes: Shapes,
     others: Shapes,
-    own: Indices,
-    other: Indices,
+    pairs: tuple[Indices, Indices],
     wanted: NDArray[np.bool_],
+    least: Floats,
     tolerance: float,
 ) -> Shapes:
     """Of each `wanted` shape, what is farther than `tolerance` from the others that it is
-    paired with.
+    paired with; or any part of it that holds that and is smaller than its `least`.
     """
-    own, other = own[wanted[own]], other[wanted[own]]
+
+    def without(shapes: Shapes, others: Shapes) -> Shapes:
+        reach = shapely.buffer(others, tolerance, join_style="mitre", mitre_limit=1.5)
+        rest: Shapes = shapely.difference(shapes, reach)
+        return rest
+
+    own, other = (side[wanted[pairs[0]]] for side in pairs)
     rest = np.where(wanted, shapes, shapely.Polygon())
     while len(own):  # each round takes one neighbour from every shape
         _, first = np.unique(own, return_index=True)
-        reach = shapely.buffer(others[other[first]], tolerance, join_style="mitre", mitre_limit=1.5)
-        rest[own[first]] = shapely.difference(rest[own[first]], reach)
-        left = ~shapely.is_empty(rest[own])
+        rest[own[first]] = in_parts(without, rest[own[first]], others[other[first]])
+        left = shapely.area(rest[own]) >= np.maximum(least[own], 1e-12)
         left[first] = False
         own, other = own[left], other[left]
     return rest

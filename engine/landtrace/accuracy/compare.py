@@ -97,8 +97,12 @@ def compare(
         geometries = np.empty(len(on_record), object)
         geometries[on_record] = recorded.geometries[changes.register[on_record]]
         geometries[~on_record] = new.to_crs(recorded.crs).geometries
-        parts, owners = shapely.get_parts(geometries, return_index=True)
-        multi = len(parts) > len(geometries)
+        multi = bool((shapely.get_num_geometries(geometries) > 1).any())
+        kind = "MultiPolygon" if multi else "Polygon"
+        other = shapely.get_type_id(geometries) != shapely.GeometryType[kind.upper()]
+        if other.any():
+            parts, owners = shapely.get_parts(geometries[other], return_index=True)
+            geometries[other] = shapely.multipolygons(parts, indices=owners) if multi else parts
         table = pa.table(
             {
                 "status": pa.array(changes.status, pa.string()),
@@ -108,13 +112,10 @@ def compare(
                     pa.array(changes.found, mask=changes.found < 0)
                 ),
                 "area_m2": changes.area.round(1),
-                "geom": wkb_column(
-                    shapely.multipolygons(parts, indices=owners) if multi else parts
-                ),
+                "geom": wkb_column(geometries),
             }
         )
         classes = [LandClass(n, *entry) for n, entry in enumerate(STATUSES.items())]
-        kind = "MultiPolygon" if multi else "Polygon"
         file.write(
             [
                 Layer(

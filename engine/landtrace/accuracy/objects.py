@@ -8,6 +8,7 @@ import shapely
 from numpy.typing import NDArray
 
 from landtrace.accuracy.scores import Counts, ratio
+from landtrace.vector.parallel import shared_areas
 
 LEAST_IOU = 0.5
 SIZE_EDGES = (4, 25, 100, 500, np.inf)
@@ -22,7 +23,7 @@ def count_objects(true: NDArray[Any], found: NDArray[Any], pixel_area: float) ->
         true_areas[t], found_areas[f]
     )
     t, f = t[alike], f[alike]
-    both = shapely.area(shapely.intersection(true[t], found[f]))
+    both = shared_areas(true[t], found[f])
     matched = both >= LEAST_IOU * (true_areas[t] + found_areas[f] - both)
     groups = (
         true_areas,

@@ -11,7 +11,9 @@ Counts = NDArray[np.int64]
 
 def confusion_of(truth: NDArray[np.uint8], found: NDArray[np.uint8], classes: int) -> Counts:
     """Pixels by true class (rows) and found class (columns). Larger codes are left out."""
-    pairs = np.bincount((truth.astype(np.uint16) << 8 | found).ravel(), minlength=2**16)
+    codes = (truth.astype(np.uint16) << 8 | found).ravel()
+    ends = np.append(np.flatnonzero(codes[1:] != codes[:-1]), codes.size - 1)[: codes.size]
+    pairs = np.bincount(codes[ends], np.diff(ends, prepend=-1), 2**16)  # by runs, which are long
     return pairs.reshape(256, 256)[:classes, :classes].astype(np.int64)
 
 

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from landtrace.accuracy.objects import SIZE_EDGES, count_objects
-from landtrace.accuracy.scores import confusion_of
+from landtrace.accuracy.scores import Counts, confusion_of
 from landtrace.labels.base import Codes, PlacedLabels
 from landtrace.legend import BACKGROUND, NODATA
 from landtrace.progress import Progress
 from landtrace.raster.grid import Box, Grid
+from landtrace.threads import helpers, read_ahead
 from landtrace.vector.area import mask_of
 from landtrace.vector.join import Joiner
-from landtrace.vector.trace import trace_block
+from landtrace.vector.trace import Pieces, trace_block
 
 BLOCK = 2048
 BOUNDARY_METRES = 1.5
@@ -32,6 +32,17 @@ class Side:
 
     labels: PlacedLabels
     codes: Codes
+
+
+@dataclass(frozen=True)
+class _Counted:
+    """One block's share of a tally, with both sides' `pieces` and `thinned` codes."""
+
+    confusion: Counts
+    boundaries: Counts
+    unmapped: int
+    pieces: list[Pieces]
+    thinned: Bytes
 
 
 class Tally:
@@ -65,25 +76,35 @@ class Tally:
         joiners = (Joiner(blocks), Joiner(blocks))
         regions: tuple[list[Any], list[Any]] = ([], [])
         pictures = np.empty((2, *(-(-side // step) for side in window.shape)), np.uint8)
-        for done, block in enumerate(blocks, 1):
+
+        def count(block: Box) -> _Counted:
             wider = block.grown(width).clipped(window)
             inner = block.within(wider)
             pair = np.stack([side.labels.read(wider, side.codes) for side in (true, found)])
             if (wanted := mask_of(area, wider)) is not None:
-                pair[:, ~wanted] = NODATA
-            self.unmapped += int(((pair[0][inner] != NODATA) & (pair[1][inner] == NODATA)).sum())
-            pair[:, pair.max(0) == NODATA] = NODATA
-            counted = confusion_of(pair[0][inner], pair[1][inner], len(self.names))
-            self.confusion += counted
-            self.square_metres += counted.sum() * pixel_area
-            self._add_boundaries(pair, inner, width)
-            for values, joiner, whole in zip(pair, joiners, regions, strict=True):
-                pieces = trace_block(values[inner], self._codebook, block, None)
-                whole.append(joiner.add(block, pieces)[0])
-            thinned = pair[:, *inner][:, ::step, ::step]
-            top, left = (edge // step for edge in block.relative_to(window)[:2])
-            pictures[:, top : top + thinned.shape[1], left : left + thinned.shape[2]] = thinned
-            progress("Scoring", done / len(blocks))
+                np.copyto(pair, NODATA, where=~wanted)
+            unknown, gaps = pair == NODATA
+            np.copyto(pair, NODATA, where=unknown | gaps)
+            return _Counted(
+                confusion_of(pair[0][inner], pair[1][inner], len(self.names)),
+                self._boundaries(pair, inner, width),
+                int(np.count_nonzero((gaps & ~unknown)[inner])),
+                [trace_block(values[inner], self._codebook, block, None) for values in pair],
+                pair[:, *inner][:, ::step, ::step].copy(),
+            )
+
+        with read_ahead(count, blocks, helpers()) as results:
+            for done, (block, counted) in enumerate(zip(blocks, results, strict=True), 1):
+                self.unmapped += counted.unmapped
+                self.confusion += counted.confusion
+                self.boundaries += counted.boundaries
+                self.square_metres += counted.confusion.sum() * pixel_area
+                for pieces, joiner, whole in zip(counted.pieces, joiners, regions, strict=True):
+                    whole.append(joiner.add(block, pieces)[0])
+                top, left = (edge // step for edge in block.relative_to(window)[:2])
+                rows, cols = counted.thinned.shape[1:]
+                pictures[:, top : top + rows, left : left + cols] = counted.thinned
+                progress("Scoring", done / len(blocks))
         for index in range(len(self.names)):
             sides = (
                 np.concatenate([r[r.codes == index + 1].geometries for r in side])
@@ -92,20 +113,25 @@ class Tally:
             self.objects[index] += count_objects(next(sides), next(sides), pixel_area or 1)
         return pictures[0], pictures[1]
 
-    def _add_boundaries(self, pair: Bytes, inner: tuple[slice, slice], width: int) -> None:
+    def _boundaries(self, pair: Bytes, inner: tuple[slice, slice], width: int) -> Counts:
         """Boundary IoU compares the bands just inside both sides' outlines.
 
         Nodata is no outline.
         """
-        window = (1, 2 * width + 1, 2 * width + 1)
-        lowest, highest = (
-            ndimage.minimum_filter(pair, window),
-            ndimage.maximum_filter(pair + 1, window),
-        )
-        bands = np.where(lowest + 1 != highest, pair, NODATA)[:, *inner]
-        pairs = confusion_of(bands[0], bands[1], 256)
-        count = len(self.names)
+        lowest, highest = _extreme(np.minimum, pair, width), _extreme(np.maximum, pair + 1, width)
+        inside = (lowest + 1 == highest).view(np.uint8)
+        bands = np.maximum(pair, inside * np.uint8(NODATA))[:, *inner]
+        pairs, count = confusion_of(bands[0], bands[1], 256), len(self.names)
         both = pairs.diagonal()[:count]
-        self.boundaries += np.stack(
-            [both, pairs.sum(0)[:count] + pairs.sum(1)[:count] - both], axis=1
-        )
+        return np.stack([both, pairs.sum(0)[:count] + pairs.sum(1)[:count] - both], axis=1)
+
+
+def _extreme(pick: np.ufunc, values: Bytes, reach: int) -> Bytes:
+    """The least or most within `reach` rows and columns; SciPy's filters are far slower."""
+    values = np.pad(values, [(0, 0), (reach, reach), (reach, reach)], "edge")
+    covered = 1
+    while step := min(covered, 2 * reach + 1 - covered):
+        values = pick(values[:, step:], values[:, :-step])
+        values = pick(values[..., step:], values[..., :-step])
+        covered += step
+    return values

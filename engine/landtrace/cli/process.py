@@ -2,7 +2,9 @@
 worker.
 """
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 import sys
@@ -11,12 +13,19 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
+from landtrace.threads import cores
+
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8
 TRIM_SECONDS = 4
+COLLECT_AFTER = 10_000
 
 
 def prepare_process() -> None:
     """Call this before GDAL or torch is imported."""
+    # Imports and polygons make millions of objects and next to no cycles. With torch loaded, a full
+    # collection stops every thread for a fifth of a second.
+    gc.set_threshold(COLLECT_AFTER)
+    atexit.register(gc.freeze)
     # QGIS's shell and PostGIS point these at their own data, which the wheels' PROJ cannot read.
     rasterio = find_spec("rasterio")
     if rasterio and rasterio.origin and (Path(rasterio.origin).parent / "proj_data").is_dir():
@@ -32,7 +41,8 @@ def prepare_process() -> None:
         # Layers' outputs stay below this; blocks' arrays are larger, and go back to the system.
         mallopt(M_MMAP_THRESHOLD, 40 * 2**20) or mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(M_TRIM_THRESHOLD, 2**28)
-        mallopt(M_ARENA_MAX, 1)
+        # Threads that share an arena wait for each other, and each arena keeps some memory idle.
+        mallopt(M_ARENA_MAX, cores() + 4)
         threading.Thread(target=_trim, args=[libc], daemon=True).start()
 
 

@@ -134,7 +134,7 @@ class _Placed:
         for key, tree in self._trees.items():
             if key == UNKNOWN or key in codes:
                 inside = burn(tree.geometries[tree.query(outline_of(box))], box)
-                result[inside] = codes.get(key, NODATA)
+                np.copyto(result, codes.get(key, NODATA), where=inside)
         if self._coverage is not None:
             result[~burn(self._coverage, box)] = NODATA
         return result

@@ -88,13 +88,15 @@ class ClassRaster:
         if self.coloured:
             coded = _by_nearest_colour(values, codes, other)
         elif values.dtype == np.uint8:
-            coded = np.array([codes.get(value, other) for value in range(256)], np.uint8)[values]
+            coded = np.array([codes.get(value, other) for value in range(256)], np.uint8).take(
+                values
+            )
         else:
             coded = np.full(values.shape, other, np.uint8)
             for value, code in codes.items():
                 coded[values == np.float64(value)] = code
         if gaps is not None:
-            coded[gaps] = NODATA
+            np.copyto(coded, NODATA, where=gaps)
         return coded
 
 

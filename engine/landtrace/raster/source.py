@@ -10,11 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import rasterio
 from numpy.typing import NDArray
 from rasterio.crs import CRS
 from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
+from rasterio.windows import Window
 
 from landtrace.errors import InputError, UnknownFormatError
 from landtrace.raster.grid import Box, Grid
@@ -31,6 +33,7 @@ GDAL_SETTINGS = {
 }
 MAX_SIDE = 10_000_000
 THREADED_PIXELS = 2**25
+STRIPS = 8
 
 
 def gdal_settings() -> rasterio.Env:
@@ -105,12 +108,23 @@ class Source:
         self, bands: Sequence[int], box: Box, shape: tuple[int, int] | None = None
     ) -> NDArray[Any]:
         """The bands' values in `box`, thinned to `shape` if that is given."""
-        with self._reading():
-            if self._shared and shape in (None, box.shape):
+        if shape in (None, box.shape) and self._shared:
+            with self._reading():
                 return self._shared.read(bands, box)
-            size = (len(bands), *(shape or box.shape))
-            values: NDArray[Any] = self.dataset.read(list(bands), window=box.window, out_shape=size)
-        return values
+        rows, cols = shape or box.shape
+        # Without overviews, thinning decodes all of the box, so threads take a strip each.
+        count = min(rows, STRIPS) if shape and math.prod(box.shape) >= THREADED_PIXELS else 1
+
+        def strip(number: int) -> NDArray[Any]:
+            first, end = (rows * n // count for n in (number, number + 1))
+            top, bottom = (box.top + row * box.shape[0] / rows for row in (first, end))
+            window = Window(box.left, top, box.shape[1], bottom - top)
+            with self._reading():
+                size = (len(bands), end - first, cols)
+                values: NDArray[Any] = self.dataset.read(list(bands), window=window, out_shape=size)
+            return values
+
+        return np.concatenate(self.map(strip, range(count)), axis=1) if count > 1 else strip(0)
 
     def read_mask(self, band: int, box: Box, shape: tuple[int, int] | None = None) -> NDArray[Any]:
         """Where GDAL's mask of a band calls pixels valid."""

@@ -1,7 +1,9 @@
 """An area of interest, in a grid's pixel coordinates."""
 
 import math
+import threading
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,8 @@ from landtrace.errors import InputError
 from landtrace.raster.collar import Mask
 from landtrace.raster.grid import Box, Grid
 from landtrace.vector.read import Polygons, choose_layer, read_polygons, repaired, split_layer
+
+_BURNING = threading.Lock()  # rasterio swaps the process's warning filters while it burns
 
 Outline = str | Path | Polygons
 """A vector file, as `FILE` or `FILE:LAYER`, or polygons in memory."""
@@ -113,16 +117,24 @@ def pixels_of(area: shapely.Geometry) -> Box:
 
 def mask_of(area: shapely.Geometry | None, box: Box) -> Mask | None:
     """Which of a box's pixels have their centre in the area; None if all do."""
-    if area is None or area.covers(outline_of(box)):
+    # This way round, because a prepared area cannot serve several threads at once.
+    if area is None or outline_of(box).covered_by(area):
         return None
-    parts = shapely.get_parts(area.intersection(outline_of(box.grown(1))))
-    return burn(parts[shapely.area(parts) > 0], box)
+    return burn(shapely.get_parts(area.intersection(outline_of(box.grown(1)))), box)
 
 
 def burn(polygons: NDArray[Any], box: Box) -> Mask:
     """Which of a box's pixels have their centre in one of the polygons."""
-    if not len(polygons):
+    parts = shapely.get_parts(polygons)
+    parts = parts[shapely.area(parts) > 0]
+    if not len(parts):
         return np.zeros(box.shape, bool)
+    # Shapely's own GeoJSON mappings take several times as long to make as burning them does.
+    _, points, (ring_starts, starts) = shapely.to_ragged_array(parts, include_z=False)
+    corners = list(zip(*points.T.tolist(), strict=True))
+    rings = [corners[start:end] for start, end in pairwise(ring_starts.tolist())]
+    shapes = [{"type": "Polygon", "coordinates": rings[a:b]} for a, b in pairwise(starts.tolist())]
     place = Affine.translation(box.left, box.top + 1e-9)  # rasterio warns of an identity
-    mask: Mask = rasterize(polygons, box.shape, transform=place, dtype="uint8").view(bool)
+    with _BURNING:
+        mask: Mask = rasterize(shapes, box.shape, transform=place, dtype="uint8").view(bool)
     return mask

@@ -16,6 +16,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from pyogrio.util import vsi_path
 
 from landtrace.errors import InputError
+from landtrace.vector.parallel import in_parts
 
 COVERAGE_KEY = "LANDTRACE_COVERAGE"
 _POLYGONAL = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
@@ -50,8 +51,9 @@ class Polygons:
             raise InputError(f"{self.name} cannot be brought into the other data's CRS.") from error
         # A straight edge of some kilometres is a curve in another CRS.
         step = 0.002 if pyproj.CRS(self.crs).is_geographic else 200
-        steps = np.maximum(step, np.nan_to_num(shapely.length(self.geometries)) / 20_000)
-        dense = shapely.segmentize(self.geometries, steps)
+        dense, lengths = self.geometries.copy(), np.nan_to_num(shapely.length(self.geometries))
+        long = lengths > 2 * step
+        dense[long] = shapely.segmentize(dense[long], np.maximum(step, lengths[long] / 20_000))
         moved = shapely.transform(dense, transformer.transform, interleaved=False)
         if not np.isfinite(shapely.get_coordinates(moved)).all():
             raise InputError(
@@ -138,7 +140,8 @@ def read_polygons(location: str | Path, prefer: Sequence[str] = ()) -> Polygons:
 
 def repaired(geometries: NDArray[Any]) -> NDArray[Any]:
     """Valid polygons or multipolygons; anything with no area becomes empty."""
-    odd = ~(shapely.is_valid(geometries) & np.isin(shapely.get_type_id(geometries), _POLYGONAL))
+    polygonal = np.isin(shapely.get_type_id(geometries), _POLYGONAL)
+    odd = ~(in_parts(shapely.is_valid, geometries) & polygonal)
     geometries = geometries.copy()
     for index in np.flatnonzero(odd):
         valid = shapely.make_valid(geometries[index], method="structure", keep_collapsed=False)
