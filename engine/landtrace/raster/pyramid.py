@@ -23,7 +23,8 @@ Place = tuple[int, int]
 class Pyramid:
     """Any thread may `add`. Tiles, and the parts of unfinished ones, wait in the file `scratch`.
 
-    `nodata` is one pixel, (bands,). Overviews of floats average; others take every second pixel.
+    `nodata` is one pixel: a byte, or a float32 a band. Overviews of floats average; those of bytes
+    take every second pixel.
     """
 
     def __init__(self, shape: tuple[int, int], nodata: NDArray[Any], scratch: Path) -> None:
@@ -108,7 +109,7 @@ class Pyramid:
             padded = self._empty((COG_TILE, COG_TILE))
             padded[:, : values.shape[1], : values.shape[2]] = values
             values = padded
-        return _deflated(values.transpose(1, 2, 0))
+        return _deflated(_predicted(values) if values.dtype.kind == "f" else values[0])
 
     def _keep(self, content: bytes) -> Place:
         with self._lock:
@@ -124,10 +125,21 @@ class Pyramid:
 
 
 def _deflated(values: NDArray[Any]) -> bytes:
-    # On class rasters, matching only runs is quicker than the usual search, and smaller too.
-    strategy = zlib.Z_RLE if values.itemsize == 1 else zlib.Z_DEFAULT_STRATEGY
-    deflate = zlib.compressobj(3, strategy=strategy)
+    # On such data, matching only runs is quicker than the usual search, and smaller too.
+    deflate = zlib.compressobj(strategy=zlib.Z_RLE)
     return deflate.compress(np.ascontiguousarray(values).data) + deflate.flush()
+
+
+def _predicted(values: NDArray[Any]) -> NDArray[np.uint8]:
+    """TIFF's predictor 3: each row's bytes in order of significance, less the previous pixel's."""
+    bands, height, width = values.shape
+    split = values.astype(">f4", order="C").view(np.uint8).reshape(bands, height, width, 4)
+    rows = np.empty((height, 4, width, bands), np.uint8)
+    for band in range(bands):
+        rows[..., band] = split[band].transpose(0, 2, 1)
+    flat = rows.reshape(height, -1)
+    flat[:, bands:] -= flat[:, :-bands]
+    return flat
 
 
 def _halved(box: Box) -> Box:

@@ -101,6 +101,7 @@ class RasterFile:
                 blockxsize=COG_TILE,
                 blockysize=COG_TILE,
                 compress="deflate",
+                predictor=3 if self._probabilities else 1,
                 endianness="little",
                 sparse_ok=True,
             ) as model:
