@@ -4,6 +4,7 @@ import hashlib
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import landtrace
 from landtrace.errors import InputError
 
 WORK_SUFFIX = ".landtrace-work"
+REMOVERS = 8
 
 
 def fingerprint(files: Iterable[str], *settings: object) -> str:
@@ -54,7 +56,7 @@ def work_folder(output: Path, job: str) -> Iterator[Path]:
     try:
         for other in root.iterdir():
             if other.is_dir() and other != folder:
-                shutil.rmtree(other, ignore_errors=True)
+                _remove(other)
         folder.mkdir(exist_ok=True)
         resumed = any(folder.iterdir())
         try:
@@ -64,9 +66,23 @@ def work_folder(output: Path, job: str) -> Iterator[Path]:
             raise
     finally:
         if not keep:
-            shutil.rmtree(folder, ignore_errors=True)
+            _remove(folder)
         lock.release()
         if not keep:
             with suppress(OSError):
                 (root / "lock").unlink(missing_ok=True)
                 root.rmdir()
+
+
+def _remove(folder: Path) -> None:
+    """Deleting a file that has reached the disk can wait for it, so several threads do."""
+
+    def unlink(paths: list[Path]) -> None:
+        for path in paths:
+            with suppress(OSError):
+                path.unlink()
+
+    with suppress(OSError), ThreadPoolExecutor(REMOVERS) as pool:
+        paths = [] if folder.is_symlink() else list(folder.iterdir())
+        pool.map(unlink, (paths[first::REMOVERS] for first in range(REMOVERS)))
+    shutil.rmtree(folder, ignore_errors=True)
