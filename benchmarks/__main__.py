@@ -5,7 +5,18 @@ import os
 from pathlib import Path
 
 import tasks
-from benchmarks import accuracy, gpu, latency, mapping, polygons, scaling, settings, training
+from benchmarks import (
+    accuracy,
+    gpu,
+    latency,
+    mapping,
+    polygons,
+    scaling,
+    settings,
+    stages,
+    training,
+    wide,
+)
 from benchmarks.measure import Bench, SkippedError, hardware, report
 from landtrace.cli.process import prepare_process
 
@@ -13,6 +24,7 @@ USUAL = {
     "mapping": mapping.end_to_end,
     "networks": mapping.networks,
     "gpu": gpu.full_size,
+    "stages": stages.stages,
     "outlines": polygons.outlines,
     "vectorise": polygons.vectorising,
     "compare": polygons.comparing,
@@ -25,6 +37,7 @@ LONG = {
     "averaging": settings.averaging,
     "pixel-sizes": settings.pixel_sizes,
     "fine-tune": accuracy.fine_tuning,
+    "wide": wide.wide,
     "sizes": scaling.sizes,
     "memory": scaling.memory,
     "resume": scaling.resuming,

@@ -15,6 +15,7 @@ from landtrace.models.card import WHITE, Card
 from landtrace.raster.grid import Box
 from landtrace.raster.scene import Scene
 from landtrace.synthetic import BUILDING, WATER, draw_town
+from landtrace.threads import helpers, read_ahead
 from landtrace.vector.area import AreaOfInterest, MissedError, mask_of, pixels_of, read_area
 from landtrace_training.classes import Classes
 from landtrace_training.sampling import SYNTHETIC
@@ -72,13 +73,14 @@ class Reader:
                     )
             dtype = "uint8" if scene.imagery.eight_bit else "float16"
             sheet = self._create(Path(str(image.location)).name, window.shape, dtype)
-            for piece in window.split(PIECE, PIECE):
-                patch, coded = scene.read(piece), labels.read(piece, self.classes.codes)
-                if (wanted := mask_of(area, piece)) is not None:
-                    coded[~wanted] = IGNORED
-                if patch.valid is not None:
-                    coded[~patch.valid] = EMPTY
-                sheet.paste(piece.relative_to(window), patch.pixels, coded)
+            with read_ahead(scene.read, window.split(PIECE, PIECE), helpers()) as patches:
+                for patch in patches:
+                    coded = labels.read(patch.box, self.classes.codes)
+                    if (wanted := mask_of(area, patch.box)) is not None:
+                        coded[~wanted] = IGNORED
+                    if patch.valid is not None:
+                        coded[~patch.valid] = EMPTY
+                    sheet.paste(patch.box.relative_to(window), patch.pixels, coded)
             image.labels.close()
         scale = np.tile(np.divide(scene.box.shape, scene.grid.box.shape), 2)
 

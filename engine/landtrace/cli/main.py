@@ -10,6 +10,7 @@ import typer
 
 import landtrace
 from landtrace.cli.command import Result, command
+from landtrace.cli.running import leave
 from landtrace.options import (
     AssessOptions,
     CompareOptions,
@@ -181,4 +182,10 @@ def main() -> None:
     if sys.getfilesystemencoding() != "utf-8":  # GDAL takes file names as UTF-8
         os.execv(sys.executable, [sys.executable, "-Xutf8", "-m", "landtrace", *sys.argv[1:]])  # nosec B606
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    app(prog_name="landtrace")
+    try:
+        app(prog_name="landtrace")
+    except SystemExit as end:
+        if end.code:
+            raise
+        sys.stdout.flush()
+        leave(0)  # taking torch's modules apart would take up to a second

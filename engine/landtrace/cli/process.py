@@ -2,7 +2,6 @@
 worker.
 """
 
-import atexit
 import ctypes
 import gc
 import os
@@ -25,7 +24,6 @@ def prepare_process() -> None:
     # Imports and polygons make millions of objects and next to no cycles. With torch loaded, a full
     # collection stops every thread for a fifth of a second.
     gc.set_threshold(COLLECT_AFTER)
-    atexit.register(gc.freeze)
     # QGIS's shell and PostGIS point these at their own data, which the wheels' PROJ cannot read.
     rasterio = find_spec("rasterio")
     if rasterio and rasterio.origin and (Path(rasterio.origin).parent / "proj_data").is_dir():

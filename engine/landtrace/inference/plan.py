@@ -1,6 +1,7 @@
 """The plan of a job: one scene-wide grid of tiles, and the independent blocks that use them."""
 
 import math
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -22,6 +23,9 @@ BLOCK_BYTES = 160 * 2**20
 CARRIED_BYTES = 128 * 2**20
 """The most that is spent on keeping a row of tiles for the row of blocks below it."""
 MAX_BLOCKS = 2_000_000
+
+_PREPARED = threading.Lock()
+"""A prepared geometry is not safe in several threads, and each device has one."""
 
 
 def default_overlap(tile: int) -> int:
@@ -123,7 +127,8 @@ class Plan:
     def _reaches(self, boxes: NDArray[np.object_]) -> NDArray[np.bool_]:
         """Which boxes overlap the area by more than an edge."""
         inner = shapely.buffer(boxes, -0.01, join_style="mitre")
-        hits: NDArray[np.bool_] = shapely.intersects(self.area, inner)
+        with _PREPARED:
+            hits: NDArray[np.bool_] = shapely.intersects(self.area, inner)
         return hits
 
 
