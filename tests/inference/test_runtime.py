@@ -2,11 +2,13 @@ import pytest
 import torch
 
 import landtrace
+from landtrace.inference import fused
 from landtrace.inference.device import Device
 from landtrace.inference.orientation import Orientation
 from landtrace.inference.predictor import TorchPredictor
 from landtrace.inference.runtime import Runtime
 from landtrace.models.file import load_model
+from landtrace.threads import in_background
 
 CPU = torch.device("cpu")
 TILES = [(torch.full((3, 64, 64), 20.0 * n), None) for n in range(11)]
@@ -55,3 +57,34 @@ def test_tiles_that_overflow_half_precision_are_redone_in_float32(caplog):
 
     assert (probabilities(torch.float16) - probabilities(torch.float32)).abs().max() < 1e-4
     assert "redone in float32" in caplog.text
+
+
+@pytest.mark.parametrize("fault", ["wrong", "refused"])
+def test_fused_kernels_that_fail_on_this_computer_are_not_used(fault, monkeypatch, caplog):
+    def probabilities():
+        model, device = load_model("msnet"), Device(CPU, torch.float32)
+        return predict(Runtime(model.card, TorchPredictor(model.network, device), device))
+
+    class Faulty(torch.nn.Sequential):
+        def forward(self, x):
+            if fault == "refused":
+                raise RuntimeError("unable to find an engine")
+            return super().forward(x) + 1
+
+    wanted = probabilities()
+    assert not caplog.text
+    monkeypatch.setattr(fused, "convolution", Faulty)
+    assert (probabilities() - wanted).abs().max() < 1e-4
+    assert "slower kernels" in caplog.text
+
+
+def test_tiles_in_several_lanes_keep_their_order_and_the_thread_count():
+    model, device, threads = (
+        load_model("msnet"),
+        Device(CPU, torch.float32),
+        torch.get_num_threads(),
+    )
+    predictor = TorchPredictor(model.network, device)
+    one, three = (predict(Runtime(model.card, predictor, device, lanes)) for lanes in (1, 3))
+    assert (one - three).abs().max() < 1e-5 < (one[0] - one[-1]).abs().max()
+    assert in_background(torch.get_num_threads).result() == torch.get_num_threads() == threads

@@ -20,6 +20,14 @@ SAVED_SHARE = 0.25
 COLD_SECONDS, CACHED_SECONDS = 0.2, 0.04
 """How long compiling is expected to take, for each layer."""
 LEAST_SECONDS = 5
+TOLERANCE = 0.02
+"""Half precision moves probabilities by less than a tenth of this, on average."""
+
+
+def require_agreement(found: Tensor, wanted: Tensor) -> None:
+    """Raise RuntimeError if a faster way gives other probabilities."""
+    if wanted.isfinite().all() and not (found - wanted).abs().mean() < TOLERANCE:
+        raise RuntimeError("the faster kernels give other results on this computer")
 
 
 class Compiler:
@@ -44,8 +52,7 @@ class Compiler:
             receipt.parent.mkdir(parents=True, exist_ok=True)
             os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(receipt.parent)
             fast = torch.compile(forward, dynamic=False, fullgraph=True)
-            if not (fast(batch) - forward(batch)).abs().mean() < 0.01:
-                raise ValueError("its results differ")
+            require_agreement(fast(batch), forward(batch))
             receipt.touch()
         except Exception as error:  # the compiler's errors share no narrower base
             log.warning("Going on uncompiled: %s", str(error).strip().split("\n")[0])

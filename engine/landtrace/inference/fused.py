@@ -14,14 +14,18 @@ from landtrace.networks.msnet import ShuffleUnit
 from landtrace.networks.swin import SwinEncoder
 
 
+def moved(network: Network, device: Device) -> Network:
+    """The network as it is, channels-last on the device and in its type."""
+    layout: dict[str, Any] = {"memory_format": torch.channels_last}
+    return network.requires_grad_(False).to(device.where, device.dtype, **layout)
+
+
 def fused(network: Network, device: Device) -> Network:
     """Rewrite a folded network in place, and move it to the device. It can then only predict."""
     for name, module in list(network.named_modules()):
         if isinstance(module, ShuffleUnit):
             network.set_submodule(name, _as_convolutions(module))
-    layout: dict[str, Any] = {"memory_format": torch.channels_last}
-    network.requires_grad_(False).to(device.where, device.dtype, **layout)
-    for name, module in list(network.named_modules()):
+    for name, module in list(moved(network, device).named_modules()):
         if isinstance(module, ConvNorm) and isinstance(module.conv, nn.Conv2d):
             network.set_submodule(name, convolution(module.conv, module.activation))
         elif isinstance(module, SwinEncoder):

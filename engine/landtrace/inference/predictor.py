@@ -4,6 +4,7 @@ import copy
 import logging
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -11,14 +12,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from landtrace.errors import LandtraceError
-from landtrace.inference.compiling import Compiler, Forward
+from landtrace.inference.compiling import Compiler, Forward, require_agreement
 from landtrace.inference.device import Device
-from landtrace.inference.fused import fused
+from landtrace.inference.fused import fused, moved
 from landtrace.inference.replay import Replay
 from landtrace.inference.transfer import download
 from landtrace.networks import Network
 
 log = logging.getLogger(__name__)
+
+PROBE = 96
+"""The side of the part of a tile that the fast path is checked on, on the CPU."""
 
 
 class TorchPredictor:
@@ -26,9 +30,9 @@ class TorchPredictor:
 
     def __init__(self, network: Network, device: Device) -> None:
         self._exact, self._device = network.fold(), device
-        self._lock = threading.Lock()
+        self._lock, self._checked = threading.Lock(), False
         self._careful: Forward | None = None
-        self._usual = self._prepared(device)
+        self._usual = self._prepared(device, fused)
         if device.where.type == "cuda":
             self._usual = _OnGpu(self._usual, Compiler(network, device.where), device.where)
 
@@ -39,6 +43,10 @@ class TorchPredictor:
             self._usual.compiling = compiling
 
     def __call__(self, batch: Tensor) -> Tensor:
+        with self._lock:
+            if not self._checked:
+                self._check(batch)
+                self._checked = True
         probabilities = self._usual(batch)
         if _finite(probabilities):
             return probabilities
@@ -46,16 +54,29 @@ class TorchPredictor:
             return probabilities
         raise LandtraceError("The network's output is not finite, even in float32. Is it damaged?")
 
+    def _check(self, batch: Tensor) -> None:
+        """Fused kernels differ with the hardware and its drivers, so they must prove themselves."""
+        probe = batch if batch.is_cuda else batch[:1, :, :PROBE, :PROBE]
+        plain = self._prepared(self._device, moved)
+        try:
+            self._usual(probe)  # a GPU records now, and replays next
+            require_agreement(self._usual(probe)[:1], plain(probe[:1]))
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            log.warning("Going on with slower kernels: %s", str(error).splitlines()[0])
+            self._usual = plain
+
     def _redo(self, batch: Tensor) -> Tensor:
         with self._lock:
             if self._careful is None:
                 log.warning("Half precision overflows on some tiles; they are redone in float32.")
-                self._careful = self._prepared(replace(self._device, dtype=torch.float32))
+                self._careful = self._prepared(replace(self._device, dtype=torch.float32), moved)
             return self._careful(batch)
 
-    def _prepared(self, device: Device) -> Forward:
+    def _prepared(self, device: Device, form: Callable[[Network, Device], Network]) -> Forward:
         with torch.inference_mode(False):
-            network = fused(copy.deepcopy(self._exact), device)
+            network = form(copy.deepcopy(self._exact), device)
 
         def forward(batch: Tensor) -> Tensor:
             logits: Tensor = network(batch.to(device.dtype))
