@@ -94,7 +94,8 @@ def segment(
         if scene.grid.crs is None:
             log.warning("The input has no CRS, so the outputs have none either.")
         tags = _provenance(locations, path, card, plan, settings)
-        placeless = replace(settings, device="auto", scheduler=None)  # any device may go on
+        # Any device may go on with the job.
+        placeless = replace(settings, device="auto", compile="auto", scheduler=None)
         wanted = (sorted(map(str, layers.values())), bool(probabilities))
         job = fingerprint(
             [*scene.files, *area_files(aoi)],
