@@ -58,7 +58,7 @@ def _measure(bench: Bench, arch: str, model: Path) -> None:
     release_runtimes()
     cold = run(*LANDTRACE, "segment", town, "-o", output, "--vectors", polygons, "--model", model)
     report(f"{MEGAPIXELS} Mpx, a cold command", cold)
-    peer = _geoai(bench, model, town, default_overlap(tile), exact)
+    peer = _geoai(bench, model, town, default_overlap(landtrace.info(model), tile), exact)
     for compiling in ("never", "always"):
         first, warm = (mapped(town, compile=compiling).seconds for _ in range(2))
         report(

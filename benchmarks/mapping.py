@@ -40,7 +40,7 @@ def end_to_end(bench: Bench) -> None:
         ),
     }
     if python := environment_with(bench, "geoai-py"):
-        overlap = default_overlap(peers.TILE)
+        overlap = default_overlap(landtrace.info("msnet"), peers.TILE)
         command = (python, peers.__file__, "geoai", "msnet", scene, maps["geoai"], overlap)
         commands["geoai"] = ("geoai at the same overlap, with polygons", command)
     for name, (label, arguments) in commands.items():

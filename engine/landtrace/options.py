@@ -340,8 +340,8 @@ class SegmentOptions(DeviceOptions, ReadOptions, ShapeOptions):
     overlap: int | None = _number(
         None,
         "Tile overlap (model pixels)",
-        "The least overlap of neighbouring tiles, in the model's pixels. By default, an eighth"
-        " of a tile.",
+        "The least overlap of neighbouring tiles, in the model's pixels. By default, a sixteenth"
+        " of a tile for MSNet, a quarter for MFPI-Net, and an eighth for others.",
         "PX",
         (0, 3072),
     )

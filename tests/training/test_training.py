@@ -356,6 +356,19 @@ def test_a_teacher_teaches_where_the_labels_are_unknown(folder, tmp_path):
     assert water(changes=changes, teacher=teacher) > 0.7
 
 
+def test_a_lean_shifts_the_written_model_once_and_not_the_training(folder, tmp_path):
+    plain, leant = (
+        load_file(train(folder, tmp_path / f"{n}.safetensors", changes=[*TINY, *changes]).model)
+        for n, changes in enumerate(
+            [["validation.times=1"], ["validation.times=1", "model.lean.Water=2"]]
+        )
+    )
+    assert (leant.pop("head.bias") - plain.pop("head.bias")).tolist() == pytest.approx([0, 0, 2])
+    assert all(torch.equal(leant[name], plain[name]) for name in plain)
+    with pytest.raises(landtrace.InputError, match=r"model\.lean names road"):
+        train(folder, tmp_path / "m.safetensors", changes=[*TINY, "model.lean.road=1"])
+
+
 def test_a_teacher_of_other_classes_is_refused(folder, tmp_path):
     with pytest.raises(landtrace.InputError, match=r"--teacher msnet.* has the classes .*water"):
         train(folder, tmp_path / "m.safetensors", teacher="msnet", classes="1=building,2=forest")

@@ -25,6 +25,11 @@ class ModelTable:
     pixel_size: float = _key(0.0)
     tile_size: int = _key(0, 0, 4096)
     credits: list[str] = field(default_factory=list)
+    lean: dict[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not all(abs(amount) <= 10 for amount in self.lean.values()):
+            raise ValueError("the amounts in model.lean must be from -10 to 10")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,7 @@
 """The model that training starts from: a new one, or another with its classes extended."""
 
+import copy
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 import torch
 
 from landtrace.errors import InputError
-from landtrace.legend import BACKGROUND, LandClass
+from landtrace.legend import BACKGROUND, LandClass, class_key
 from landtrace.models import hub
 from landtrace.models.card import Card
 from landtrace.models.file import Model, load_base, load_model, untrained_network
@@ -49,6 +51,19 @@ def new_model(table: ModelTable, freeze: bool, **data: Any) -> Model:
     except (TypeError, ValueError) as error:
         raise InputError(f"The recipe's [model] cannot be built: {error}.") from error
     return Model(card, network)
+
+
+@torch.no_grad()
+def leaning(model: Model, lean: Mapping[str, float]) -> Model:
+    """A copy with these amounts added to the logits of the classes that they name."""
+    if not lean:
+        return model
+    keys, network = [entry.key for entry in model.card.classes], copy.deepcopy(model.network)
+    for name, amount in lean.items():
+        if class_key(name) not in keys:
+            raise InputError(f"model.lean names {name}; the classes are {', '.join(keys)}.")
+        network.head.get_parameter("bias")[keys.index(class_key(name))] += amount
+    return Model(model.card, network)
 
 
 def teacher_of(pupil: Card, path: Path) -> Model:

@@ -34,7 +34,7 @@ from landtrace_training.report import write_log, write_training_report
 from landtrace_training.sampling import Sampler
 from landtrace_training.sheets import Sheet
 from landtrace_training.sources import LabelledImage
-from landtrace_training.start import extended, new_model, teacher_of
+from landtrace_training.start import extended, leaning, new_model, teacher_of
 from landtrace_training.step import Learner
 from landtrace_training.team import Team
 from landtrace_training.validation import Validator
@@ -140,6 +140,7 @@ class _Trainee:
     def __init__(self, job: Job, data: Data, device: Device, team: Team, folder: Path) -> None:
         self._job, self._data, self._device = job, data, device
         self._model, self._best = _starting_model(job, data), folder / "best.safetensors"
+        self._leaning()  # refuses an unknown class before any time is spent
         self._validator = self._validator_of(data.split.val, job.recipe.validation.megapixels)
         background = data.classes.codes.get(BACKGROUND)
         vague = [] if background is None else [background, *data.classes.unlabelled]
@@ -161,8 +162,8 @@ class _Trainee:
             job.options.seed,
             team,
             folder,
-            partial(self._validator.scores, self._model, device),
-            partial(self._save, self._model, self._best),
+            lambda tick: self._validator.scores(self._leaning(), device, tick),
+            lambda scores: self._save(self._leaning(), self._best, scores),
             History(),
         )
 
@@ -197,6 +198,10 @@ class _Trainee:
             log.warning("The model scored better before. Train for longer, or check the labels.")
         return card.scores
 
+    def _leaning(self) -> Model:
+        """The model as it is scored and written."""
+        return leaning(self._model, self._job.recipe.model.lean)
+
     def _validator_of(self, sheets: Sequence[Sheet], megapixels: float) -> Validator:
         unscored = {name for i in self._job.images if i.dataset for name in i.dataset.unscored}
         return Validator(
@@ -224,7 +229,7 @@ class _Trainee:
             if self._best.exists():
                 shutil.copyfile(self._best, staging.draft(path))
             else:
-                self._save(self._model, staging.draft(path), {})
+                self._save(self._leaning(), staging.draft(path), {})
         log.warning("Stopped. The best model so far is in %s; run again to go on training.", path)
 
 

@@ -113,7 +113,8 @@ def _predictions(
     steps: Iterable[tuple[_Step, dict[Box, Tile]]], runtime: Runtime, views: Sequence[Orientation]
 ) -> Generator[tuple[_Step, Iterable[tuple[Box, Tensor]]]]:
     """Each step with its fresh tiles' probabilities. Batches run on from one step to the next."""
-    for _, run in groupby(steps, key=lambda step: bool(step[1])):  # never look past a gap
+    # Looking ahead stops where there is no imagery, as that may go on for long.
+    for _, run in groupby(steps, key=lambda step: bool(step[0].fresh and not step[1])):
         ahead, behind = _fork(run)
         tiles = (tile for _, cut in ahead for tile in cut.values())
         with closing(runtime.predict(tiles, views)) as results:

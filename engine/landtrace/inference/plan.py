@@ -28,9 +28,9 @@ _PREPARED = threading.Lock()
 """A prepared geometry is not safe in several threads, and each device has one."""
 
 
-def default_overlap(tile: int) -> int:
-    """docs/speed.md has the measurements behind it."""
-    return tile // 8
+def default_overlap(card: Card, tile: int) -> int:
+    """The least that maps as well as half a tile does; docs/speed.md has the measurements."""
+    return tile // {"msnet": 16, "mfpinet": 4}.get(card.network, 8)
 
 
 def tile_origins(length: int, tile: int, overlap: int) -> NDArray[np.int64]:
@@ -53,7 +53,7 @@ class Plan:
         self, scene: Scene, card: Card, options: SegmentOptions, aoi: shapely.Geometry | None
     ) -> None:
         size = options.tile_size or card.tile_size
-        self.overlap = default_overlap(size) if options.overlap is None else options.overlap
+        self.overlap = default_overlap(card, size) if options.overlap is None else options.overlap
         if self.overlap > size * 3 // 4:
             raise InputError(
                 f"--overlap is {self.overlap}; expected at most {size * 3 // 4} for"

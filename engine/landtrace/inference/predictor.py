@@ -21,6 +21,8 @@ from landtrace.networks import Network
 
 log = logging.getLogger(__name__)
 
+HEADROOM = 400 * 2**20
+"""The bytes of a GPU that reading ahead and blending a block need."""
 PROBE = 96
 """The side of the part of a tile that the fast path is checked on, on the CPU."""
 
@@ -103,7 +105,8 @@ class _OnGpu:
     def __call__(self, batch: Tensor) -> Tensor:
         with self._lock:
             size = len(batch)
-            if batch.shape[1:] == self._shape[1:] and size <= self._shape[0]:
+            new = batch.shape[1:] != self._shape[1:] or size > self._shape[0]
+            if not new:
                 batch = functional.pad(batch, (0,) * 7 + (self._shape[0] - size,))
                 batch = batch.contiguous(memory_format=torch.channels_last)
                 if self._compiled == (self.compiling == "never"):
@@ -112,9 +115,12 @@ class _OnGpu:
                 self._start(self._forward, batch)
                 self._seconds_a_pixel = None
             try:
-                return self._replay(batch)[:size].clone()
+                probabilities = self._replay(batch)[:size].clone()
+                if new and size > 1:  # a graph keeps its memory, so it must leave some over
+                    torch.empty(HEADROOM, dtype=torch.uint8, device=self._device)
+                return probabilities
             except torch.OutOfMemoryError:
-                self._shape = (0,)
+                self._replay, self._shape = Replay(self._forward, self._device), (0,)
                 raise
 
     def _start(self, forward: Forward, batch: Tensor) -> None:

@@ -112,8 +112,8 @@ class Runtime:
                         f"One tile does not fit into the memory of {self.device}. Close other"
                         " programs that use it, lower --tile-size, or set --device to cpu."
                     ) from None
-                self.batch_sizes[shape] = len(tiles) // 2
-                log.info("The GPU ran out of memory; going on with batches of %d.", len(tiles) // 2)
+                size = self.batch_sizes[shape] = min(self.batch_sizes[shape], len(tiles) // 2)
+                log.info("The GPU ran out of memory; going on with batches of %d.", size)
         parts = (tiles[start : start + size] for start in range(0, len(tiles), size))
         return list(chain.from_iterable(map(partial(self._fitting, views=views), parts)))
 
