@@ -14,7 +14,7 @@ import typer
 from landtrace.cli.process import prepare_process
 from landtrace.cli.running import GRACE, explain, leave, logging_to, run_until, to_json
 from landtrace.errors import Cancelled, InputError, LandtraceError
-from landtrace.options import Option, Options, flag_of
+from landtrace.options import DeviceOptions, Option, Options, flag_of
 from landtrace.progress import Progress
 
 _TYPES = {"integer": int, "number": float}
@@ -37,7 +37,7 @@ def command(
     def decorate(job: Callable[..., Result]) -> Callable[..., None]:
         @functools.wraps(job)
         def run(*, as_json: bool, **arguments: Any) -> None:
-            prepare_process()
+            prepare_process(networks=issubclass(options, DeviceOptions))
             stop = threading.Event()
             for number in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(number, lambda *_: stop.set())

@@ -19,8 +19,8 @@ TRIM_SECONDS = 4
 COLLECT_AFTER = 10_000
 
 
-def prepare_process() -> None:
-    """Call this before GDAL or torch is imported."""
+def prepare_process(*, networks: bool = True) -> None:
+    """Call this before GDAL or torch is imported, and say whether `networks` may run."""
     # Imports and polygons make millions of objects and next to no cycles. With torch loaded, a full
     # collection stops every thread for a fifth of a second.
     gc.set_threshold(COLLECT_AFTER)
@@ -39,8 +39,8 @@ def prepare_process() -> None:
         # Layers' outputs stay below this; blocks' arrays are larger, and go back to the system.
         mallopt(M_MMAP_THRESHOLD, 40 * 2**20) or mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
         mallopt(M_TRIM_THRESHOLD, 2**28)
-        # Threads that share an arena wait for each other, and each arena keeps some memory idle.
-        mallopt(M_ARENA_MAX, cores() + 4)
+        # Threads that share an arena wait for each other, but a network would fill every arena.
+        mallopt(M_ARENA_MAX, 1 if networks else cores() + 4)
         threading.Thread(target=_trim, args=[libc], daemon=True).start()
 
 
