@@ -20,13 +20,17 @@ SAVED_SHARE = 0.25
 COLD_SECONDS, CACHED_SECONDS = 0.2, 0.04
 """How long compiling is expected to take, for each layer."""
 LEAST_SECONDS = 5
-TOLERANCE = 0.02
-"""Half precision moves probabilities by less than a tenth of this, on average."""
+TOLERANCE = 0.1
+"""Half precision moves log-probabilities by a far smaller share than this."""
 
 
 def require_agreement(found: Tensor, wanted: Tensor) -> None:
-    """Raise RuntimeError if a faster way gives other probabilities."""
-    if wanted.isfinite().all() and not (found - wanted).abs().mean() < TOLERANCE:
+    """Raise RuntimeError if a faster way gives other probabilities.
+
+    Their logarithms are compared, which tells them apart even where one class is all but certain.
+    """
+    found, wanted = (odds.clamp(min=1e-30).log() for odds in (found, wanted))
+    if wanted.isfinite().all() and not (found - wanted).abs().mean() < -TOLERANCE * wanted.mean():
         raise RuntimeError("the faster kernels give other results on this computer")
 
 
