@@ -13,8 +13,8 @@ from landtrace.errors import InputError
 from landtrace.models.card import Card
 from landtrace.options import SegmentOptions
 from landtrace.raster.grid import Box
+from landtrace.raster.pyramid import COG_TILE
 from landtrace.raster.scene import Scene
-from landtrace.raster.write import COG_TILE
 from landtrace.vector.area import outline_of, pixels_of
 
 SMALLEST_TILE = 128

@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from functools import partial
 from itertools import chain, islice
 from typing import Protocol
 
@@ -115,7 +114,7 @@ class Runtime:
                 size = self.batch_sizes[shape] = min(self.batch_sizes[shape], len(tiles) // 2)
                 log.info("The GPU ran out of memory; going on with batches of %d.", size)
         parts = (tiles[start : start + size] for start in range(0, len(tiles), size))
-        return list(chain.from_iterable(map(partial(self._fitting, views=views), parts)))
+        return [odds for part in parts for odds in self._fitting(part, views)]
 
     def _batch(self, tiles: Sequence[Tile], views: Sequence[Orientation]) -> Tensor:
         pixels, masks = torch.stack([tile[0] for tile in tiles]), [tile[1] for tile in tiles]

@@ -22,8 +22,6 @@ from landtrace.raster.pyramid import COG_TILE, Pyramid
 from landtrace.raster.source import gdal_settings
 from landtrace.threads import Crew, helpers
 
-__all__ = ["COG_TILE", "RasterFile"]
-
 SIDECARS = (".aux.xml", ".ovr", ".msk", ".vat.dbf")
 
 
