@@ -69,12 +69,35 @@ def test_only_wide_fields_turn_green():
     assert torch.equal(pixels[1], soil[1])
 
 
-def test_pasted_ponds_are_labelled_water_and_spare_the_buildings(crops):
-    pixels, labels = changed(crops, ponds=1.0)
-    pasted = labels != crops[1]
-    assert pasted.sum() > 500
-    assert (labels[pasted] == 2).all() and (crops[1][pasted] == 0).all()
-    assert pixels.mean(1)[pasted].median() < 0.7 * crops[0].mean(1)[pasted].median()
+def lawns(colour=(0.3, 0.45, 0.25)):
+    """A house stands in the first of every four, and a lake lies in the second."""
+    pixels = torch.tensor(colour)[:, None, None].expand(32, 3, 160, 160)
+    labels = torch.zeros(32, 160, 160, dtype=torch.uint8)
+    labels[::4, 60:100, 60:100], labels[1::4, 60:100, 60:100] = 1, 2
+    return pixels, labels
+
+
+@pytest.mark.parametrize(("key", "value", "spared"), [("ponds", 2, 1), ("halls", 1, 2)])
+def test_what_is_drawn_in_is_labelled_and_spares_the_other_class(key, value, spared):
+    before, truth = lawns()
+    pixels, labels = changed((before, truth), **{key: 1.0})
+    drawn, altered = labels != truth, (pixels - before).abs().amax(1) > 0.02
+    assert drawn.any(2).any(1).sum() >= 16
+    assert (labels[drawn] == value).all() and (truth[drawn] != spared).all()
+    assert altered[drawn].float().mean() > 0.9
+    assert not altered[truth == spared].any()
+
+
+def test_ponds_are_not_drawn_on_paving():
+    paving = lawns((0.5, 0.5, 0.55))
+    assert all(map(torch.equal, changed(paving, ponds=1.0), paving))
+
+
+def test_silt_reaches_the_shore():
+    pixels, labels = lawns()
+    pixels = pixels.masked_fill(labels[:, None] == 2, 0.1)
+    gained = (changed((pixels, labels), silt=1.0)[0] - pixels)[1::4].mean((0, 1))
+    assert gained[80, 61] > 0.9 * gained[80, 70] > 0.05
 
 
 @pytest.mark.parametrize("bands", [1, 3, 5])

@@ -10,6 +10,8 @@ from landtrace_training.recipe import OptimiserTable
 NEVER = -1e4
 MEMORY_WEIGHT = 0.2
 TEMPERATURE = 2
+BATCH_SLACK, CROP_SLACK = 0.002, 0.01
+"""Shares of the area, which keep a class that is absent from ruling a Dice loss's gradient."""
 
 
 def targets(labels: Tensor, classes: int) -> Tensor:
@@ -30,18 +32,22 @@ def remembering(logits: Tensor, original: Tensor, vague: Tensor) -> tuple[Tensor
     return merged, MEMORY_WEIGHT * drift
 
 
-def segmentation_loss(logits: Tensor, truth: Tensor, dice: float) -> Tensor:
-    """Cross-entropy over labelled pixels, plus `dice` times the batch's mean Dice loss."""
+def segmentation_loss(logits: Tensor, truth: Tensor, table: OptimiserTable) -> Tensor:
+    """Cross-entropy over labelled pixels, plus the Dice losses of the batch and of each crop."""
     log_odds = logits.float().contiguous().log_softmax(1)
     known = truth.sum(1, keepdim=True)
     loss = -(log_odds * truth).sum() / known.sum().clamp(min=1)
-    if dice:
+    if table.dice or table.crop_dice:
         found = log_odds.exp() * known
-        both, total = (found * truth).sum((0, 2, 3)), (found + truth).sum((0, 2, 3))
-        # The slack keeps a class that the batch lacks from ruling the gradient.
-        slack = 1 + 0.002 * known.sum()
-        loss = loss + dice * (1 - (2 * both + slack) / (total + slack)).mean()
+        both, total, area = (t.sum((2, 3)) for t in (found * truth, found + truth, known))
+        of_batch = _dice_loss(both.sum(0), total.sum(0), BATCH_SLACK * area.sum())
+        of_crops = _dice_loss(both, total, CROP_SLACK * area)
+        loss = loss + table.dice * of_batch + table.crop_dice * of_crops
     return loss
+
+
+def _dice_loss(both: Tensor, total: Tensor, slack: Tensor) -> Tensor:
+    return (1 - (2 * both + slack + 1) / (total + slack + 1)).mean()
 
 
 def distillation_loss(logits: Tensor, taught: Tensor, seen: Tensor) -> Tensor:

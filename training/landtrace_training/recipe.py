@@ -80,6 +80,7 @@ class AugmentationTable:
     seasons: float = _key(0.0, 0, 1)
     roofs: float = _key(0.0, 0, 1)
     ponds: float = _key(0.0, 0, 1)
+    halls: float = _key(0.0, 0, 1)
     fields: float = _key(0.0, 0, 1)
     silt: float = _key(0.0, 0, 1)
     haze: float = _key(0.0, 0, 1)
@@ -102,6 +103,7 @@ class OptimiserTable:
     power: float = _key(1.0, 0, 10)
     clip: float = _key(0.0)
     dice: float = _key(0.0, 0, 10)
+    crop_dice: float = _key(0.0, 0, 10)
     distil: float = _key(1.0, 0, 100)
 
 

@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from landtrace.errors import LandtraceError
 from landtrace.inference.device import Device
-from landtrace.inference.fused import fused
+from landtrace.inference.fused import moved
 from landtrace.inference.replay import Replay
 from landtrace.models.card import WHITE
 from landtrace.models.file import Model
@@ -35,7 +35,7 @@ class _Adviser:
 
     def __init__(self, model: Model, device: Device) -> None:
         self._standardise, self._dtype = Standardiser(model.card).to(device.where), device.dtype
-        self._network = fused(copy.deepcopy(model.network).fold(), device)
+        self._network = moved(copy.deepcopy(model.network).fold(), device)
 
     @torch.no_grad()
     def __call__(self, pixels: Tensor, seen: Tensor) -> Tensor:
@@ -133,7 +133,7 @@ class Learner:
         if self._original:
             logits, drift = remembering(logits, self._original(pixels, seen), self._vague_index)
             loss += drift
-        loss += segmentation_loss(logits, targets(labels, self.network.classes), table.dice)
+        loss += segmentation_loss(logits, targets(labels, self.network.classes), table)
         self._scaler.scale(loss).backward()
         return loss.detach()
 

@@ -43,10 +43,10 @@ class Compiler:
         self._identity = shapes, torch.__version__, torch.cuda.get_device_name(device)
         self.available = bool(find_spec("triton"))
 
-    def repays(self, seconds: float, batch: Tensor) -> bool:
-        """Whether work that takes so long uncompiled ends sooner compiled."""
+    def break_even(self, batch: Tensor) -> float:
+        """The seconds of uncompiled work from which a job ends sooner compiled."""
         each = CACHED_SECONDS if self._receipt(batch).exists() else COLD_SECONDS
-        return seconds * SAVED_SHARE > LEAST_SECONDS + each * self._layers
+        return (LEAST_SECONDS + each * self._layers) / SAVED_SHARE
 
     def compiled(self, forward: Forward, batch: Tensor) -> Forward | None:
         """The compiled function, tried on `batch`, or None if that fails."""

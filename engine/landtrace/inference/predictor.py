@@ -100,7 +100,7 @@ class _OnGpu:
         self._shape: tuple[int, ...] = (0,)
         self._replay = Replay(forward, device)
         self._compiled = False
-        self._seconds_a_pixel: float | None = None
+        self._repaying_pixels: float | None = None
 
     def __call__(self, batch: Tensor) -> Tensor:
         with self._lock:
@@ -113,7 +113,7 @@ class _OnGpu:
                     self._reconsider(batch)
             else:
                 self._start(self._forward, batch)
-                self._seconds_a_pixel = None
+                self._repaying_pixels = None
             try:
                 probabilities = self._replay(batch)[:size].clone()
                 if new and size > 1:  # a graph keeps its memory, so it must leave some over
@@ -135,12 +135,13 @@ class _OnGpu:
             self._start(self._compiler.compiled(self._forward, batch) or self._forward, batch)
 
     def _repays(self, batch: Tensor) -> bool:
-        if self._seconds_a_pixel is None:
+        if self._repaying_pixels is None:
             torch.cuda.current_stream(self._device).synchronize()
             started = time.perf_counter()
             self._replay(batch).sum().item()
-            self._seconds_a_pixel = (time.perf_counter() - started) / batch[:, 0].numel()
-        return self._compiler.repays(self.expected * self._seconds_a_pixel, batch)
+            rate = batch[:, 0].numel() / (time.perf_counter() - started)
+            self._repaying_pixels = rate * self._compiler.break_even(batch)
+        return self.expected > self._repaying_pixels
 
 
 def _finite(probabilities: Tensor) -> bool:

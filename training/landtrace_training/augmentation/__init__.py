@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from landtrace.legend import BACKGROUND
-from landtrace_training.augmentation import camera, ground
+from landtrace_training.augmentation import camera, ground, pasting
 from landtrace_training.augmentation.dice import Dice
 from landtrace_training.recipe import AugmentationTable
 from landtrace_training.sheets import EMPTY
@@ -60,15 +60,18 @@ def _change_ground(
     def of(key: str) -> Tensor:
         return labels[:, None] == keys.index(key)
 
+    if table.ponds and "water" in keys and BACKGROUND in keys:
+        pixels, pasted = pasting.pond(pixels, of(BACKGROUND), table.ponds, dice)
+        labels = labels.masked_fill(pasted[:, 0], keys.index("water"))
+    if table.halls and "building" in keys and BACKGROUND in keys:
+        pixels, pasted = pasting.hall(pixels, of(BACKGROUND) | of("building"), table.halls, dice)
+        labels = labels.masked_fill(pasted[:, 0], keys.index("building"))
     if table.repaint:
         pixels = ground.repaint(pixels, table.repaint, dice)
     if table.seasons:
         pixels = ground.seasons(pixels, table.seasons, dice)
     if table.fields and BACKGROUND in keys:
         pixels = ground.sow(pixels, of(BACKGROUND), table.fields, dice)
-    if table.ponds and "water" in keys and BACKGROUND in keys:
-        pixels, pasted = ground.ponds(pixels, of("water"), of(BACKGROUND), table.ponds, dice)
-        labels = labels.masked_fill(pasted[:, 0], keys.index("water"))
     if table.roofs and "building" in keys:
         pixels = ground.reroof(pixels, of("building"), table.roofs, dice)
     if table.silt and "water" in keys:

@@ -1,5 +1,7 @@
 """Random numbers for a batch, drawn on its device from torch's own generator."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -16,6 +18,10 @@ class Dice:
 
     def around(self, reach: float, k: int = 1) -> Tensor:
         return self.between(-reach, reach, k)
+
+    def ratio(self, low: float, high: float) -> Tensor:
+        """Evenly spread on a logarithmic scale."""
+        return self.between(math.log(low), math.log(high)).exp()
 
     def chance(self, probability: float) -> Tensor:
         return (self.between(0, 1) < probability).float()

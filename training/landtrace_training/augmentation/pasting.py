@@ -1,0 +1,71 @@
+"""Things that training imagery has too few of, drawn onto it. Pixels are red, green and blue.
+
+Each function returns the new pixels, and where the thing lies.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from landtrace_training.augmentation.dice import Dice
+from landtrace_training.augmentation.ground import GREEN, SLATE_BLUE, hue, local_mean
+
+
+def pond(
+    pixels: Tensor, open_ground: Tensor, probability: float, dice: Dice
+) -> tuple[Tensor, Tensor]:
+    """A small pond, where its place is green and open. As on maps, it runs under the trees."""
+    along, across = _axes(pixels, dice)
+    radius, power = dice.ratio(9, 45), dice.ratio(2, 5)
+    outward = ((along / dice.ratio(1, 3)).abs() ** power + across.abs() ** power) ** (1 / power)
+    depth = radius * (1 + dice.between(0, 0.5) * dice.field(pixels, 56)) - outward
+    inside, grey = depth > 0, pixels.mean(1, keepdim=True)
+    leafy = pixels[:, 1:2] > torch.maximum(pixels[:, :1], pixels[:, 2:])
+    room = (_share(open_ground, depth > -3) == 1) & (_share(leafy, inside) > 0.6)
+    inside &= room & dice.chance(probability).bool()
+    crowns = ((local_mean(grey, 5) - local_mean(grey, 17)) / 0.03).clamp(-0.2, 1)
+    shown = inside * ((depth - dice.between(1, 9) * crowns) / 2).clamp(0, 1)
+    shore = (-depth.clamp(min=0) / dice.between(2, 6)).exp() * (along > across)
+    level = dice.ratio(0.1, 0.22) * (1 + 0.1 * dice.field(pixels, 32) - 0.3 * shore)
+    colour = 1 + hue(dice.between(GREEN, SLATE_BLUE)) * dice.between(0.1, 0.4)
+    ripples = 0.004 * dice.field(pixels, 3) * dice.between(0, 1)
+    return torch.lerp(pixels, level * colour + ripples, shown), inside
+
+
+def hall(pixels: Tensor, dry: Tensor, probability: float, dice: Dice) -> tuple[Tensor, Tensor]:
+    """A wide, flat roof with its shadow, where the ground is dry."""
+    along, across = _axes(pixels, dice)
+    length, width, height = dice.ratio(50, 170), dice.ratio(30, 110), dice.between(3, 12)
+
+    def depth(lift: Tensor) -> Tensor:
+        return torch.minimum(length - (along - lift).abs(), width - (across - sun * lift).abs())
+
+    sun = dice.around(1)
+    roof, shadow = depth(0 * height), torch.maximum(depth(height / 2), depth(height))
+    built = dice.chance(probability) * (_share(dry, torch.maximum(roof, shadow) > -1) == 1)
+    ribs = (along / dice.ratio(0.8, 8)).sin() * dice.ratio(0.002, 0.04)
+    spacing = dice.between(14, 40)
+    lights = ((along % spacing < 3) & (across % spacing < 4)) * dice.chance(0.5) * dice.around(0.4)
+    parapet = (roof < 2) * dice.between(-0.1, 0.4)
+    stains = dice.ratio(0.01, 0.1) * (dice.field(pixels, 48) + 0.4 * dice.field(pixels, 6))
+    level = dice.between(0.2, 0.75) * (1 + ribs + lights + parapet + stains)
+    colour = 1 + hue(SLATE_BLUE + dice.around(math.pi) * dice.chance(0.4)) * dice.between(0, 0.15)
+    shade = 0.15 * pixels + 0.1 * (1 + 0.3 * hue(SLATE_BLUE + dice.around(0.3)))
+    shaded = torch.lerp(pixels, torch.minimum(pixels, shade), built * shadow.clamp(0, 1))
+    cover = built * (roof + 0.5).clamp(0, 1)
+    return torch.lerp(shaded, level * colour, cover), cover > 0.5
+
+
+def _axes(pixels: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:
+    """Each pixel's place along two turned axes, from a random point of its crop."""
+    height, width = pixels.shape[2:]
+    down = torch.arange(height, device=pixels.device)[:, None] - height * dice.between(0, 1)
+    right = torch.arange(width, device=pixels.device) - width * dice.between(0, 1)
+    angle = dice.around(math.pi)
+    return right * angle.cos() + down * angle.sin(), down * angle.cos() - right * angle.sin()
+
+
+def _share(kind: Tensor, within: Tensor) -> Tensor:
+    both, whole = (part.sum((2, 3), keepdim=True) for part in (kind & within, within))
+    return both / whole.clamp(min=1)
