@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from landtrace.networks import Network
+from landtrace_training.muon import Muon
 from landtrace_training.recipe import OptimiserTable
 
 NEVER = -1e4
@@ -75,14 +76,12 @@ def make_optimiser(network: Network, table: OptimiserTable) -> torch.optim.Optim
             groups.setdefault(key, []).append(parameter)
     described = [
         {"params": params, "factor": factor, "weight_decay": table.weight_decay * decays}
-        | ({"use_fallback": True} if hurried else {})
+        | ({"adam": True} if hurried else {})
         | ({"lr": network.head.weight.new_zeros(())} if gpu else {})
         for (factor, decays, hurried), params in groups.items()
     ]
     if table.name == "muon":
-        from timm.optim.muon import Muon
-
-        return Muon(described, lr=table.learning_rate, nesterov=True, capturable=gpu)
+        return Muon(described, lr=table.learning_rate, capturable=gpu)
     kind = torch.optim.AdamW if table.name == "adamw" else torch.optim.Adam
     return kind(described, lr=table.learning_rate, fused=True, capturable=gpu)
 
