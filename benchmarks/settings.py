@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import rasterio
@@ -12,6 +13,10 @@ from rasterio.enums import Resampling
 import landtrace
 from benchmarks.measure import Bench, report
 from landtrace.accuracy.scores import confusion_of, pixel_scores
+from landtrace.inference import predictor
+from landtrace.inference.fused import moved
+from landtrace.inference.loading import release_runtimes
+from landtrace.inference.pipeline import Segmentation
 from landtrace.models.card import STARTERS
 from landtrace.raster.grid import Grid
 
@@ -28,9 +33,9 @@ def tiling(bench: Bench) -> None:
 
 
 def averaging(bench: Bench) -> None:
-    """All validation scenes in float32, on the fast path, and with --tta."""
+    """All validation scenes with the plain network in float32, on the fast path, and with --tta."""
     for model in STARTERS:
-        _compare(bench, model, [{"precision": "fp32"}, {}, {"tta": True}])
+        _compare(bench, model, [{"plain": True}, {}, {"tta": True}])
 
 
 def pixel_sizes(bench: Bench) -> None:
@@ -52,7 +57,7 @@ def _compare(bench: Bench, model: str, variants: Sequence[dict[str, Any]]) -> No
     for options in variants:
         maps, seconds = [], 0.0
         for image in images:
-            result = landtrace.segment(image, bench.folder / "map.tif", model=model, **options)
+            result = _segment(image, bench.folder / "map.tif", model=model, **options)
             maps.append(_read(result.output))
             seconds += result.seconds
         first = first or maps
@@ -65,6 +70,16 @@ def _compare(bench: Bench, model: str, variants: Sequence[dict[str, Any]]) -> No
             f"{seconds:.1f} s",
             *(f"{image.stem} {_ious(c)}" for image, c in zip(images, confusions, strict=True)),
         )
+
+
+def _segment(image: Path, output: Path, plain: bool = False, **options: Any) -> Segmentation:
+    if not plain:
+        return landtrace.segment(image, output, **options)
+    with mock.patch.object(predictor, "fused", moved):
+        release_runtimes()
+        result = landtrace.segment(image, output, precision="fp32", **options)
+        release_runtimes()
+    return result
 
 
 def _ious(confusion: NDArray[np.int64]) -> str:

@@ -66,7 +66,7 @@ def doctor(
 ) -> Checkup:
     """Check the engine end to end. `options` are the fields of `DeviceOptions`.
 
-    The self-test also compiles the polygon code, so that the first real job need not.
+    The self-test also compiles Numba's loops, so that the first real job need not.
     With `offline_ok`, base weights that cannot be fetched are only a warning.
     """
     base = read_card("mfpinet").base

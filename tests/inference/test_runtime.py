@@ -11,7 +11,8 @@ from landtrace.models.file import load_model
 from landtrace.threads import in_background
 
 CPU = torch.device("cpu")
-TILES = [(torch.full((3, 64, 64), 20.0 * n), None) for n in range(11)]
+GRAIN = 30 * torch.rand(3, 64, 64, generator=torch.Generator())
+TILES = [(GRAIN + 20 * n, None) for n in range(11)]
 
 
 def predict(runtime):
@@ -76,6 +77,14 @@ def test_fused_kernels_that_fail_on_this_computer_are_not_used(fault, monkeypatc
     monkeypatch.setattr(fused, "convolution", Faulty)
     assert (probabilities() - wanted).abs().max() < 1e-4
     assert "slower kernels" in caplog.text
+
+
+@pytest.mark.parametrize("grey", [-2.0, 0.0, 2.0])
+@torch.inference_mode()
+def test_an_even_first_tile_does_not_cost_the_fast_path(grey, caplog):
+    predictor = TorchPredictor(load_model("msnet").network, Device(CPU, torch.float32))
+    predictor(torch.full((1, 3, 96, 96), grey))
+    assert "slower kernels" not in caplog.text
 
 
 def test_tiles_in_several_lanes_keep_their_order_and_the_thread_count():

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from landtrace.accuracy.scores import confusion_of, pixel_scores
 from landtrace.inference.blend import decide
-from landtrace.inference.device import Device
+from landtrace.inference.device import Device, lanes_of
 from landtrace.inference.orientation import Orientation
 from landtrace.inference.predictor import TorchPredictor
-from landtrace.inference.runtime import Runtime, lanes_of
+from landtrace.inference.runtime import Runtime
 from landtrace.inference.transfer import upload
 from landtrace.models.file import Model
 from landtrace.raster.grid import Box
@@ -67,7 +67,7 @@ class Validator:
     ) -> Iterator[tuple[NDArray[Any], Bytes, Bytes]]:
         """Each tile's pixels (H, W, bands), labels and predicted class indices."""
         predictor = TorchPredictor(copy.deepcopy(model.network), device)
-        runtime = Runtime(model.card, predictor, device, lanes_of(device))
+        runtime = Runtime(model.card, predictor, device, lanes_of(device.where))
         where = device.where
         for _, alike in groupby(sorted(tiles, key=_shape), key=_shape):
             for some in _chunks(alike):

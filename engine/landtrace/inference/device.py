@@ -12,6 +12,8 @@ from landtrace.options import DeviceOptions
 
 log = logging.getLogger(__name__)
 
+MAX_CPU_LANES = 4
+
 
 @dataclass(frozen=True)
 class Device:
@@ -43,6 +45,16 @@ def choose_devices(options: DeviceOptions) -> list[Device]:
         Device(device, _half_type(device) if options.precision == "auto" else torch.float32)
         for device in usable or [torch.device("cpu")]
     ]
+
+
+def lanes_of(device: torch.device) -> int:
+    """How many batches to have under way at once.
+
+    A GPU needs its next one queued. Cores do more on a tile each than on one tile together.
+    """
+    threads = torch.get_num_threads()
+    even = max(n for n in range(1, MAX_CPU_LANES + 1) if threads % n == 0)
+    return 2 if device.type == "cuda" else even
 
 
 def cuda_obstacle(device: torch.device) -> str | None:

@@ -7,31 +7,57 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from landtrace.inference.device import lanes_of
+
 ACTIVATIONS = {nn.ReLU: "relu", nn.GELU: "gelu", nn.Identity: "none"}
 ALIGNMENT = 8
 """Tensor cores take channels in multiples of this."""
 DENSE_WIDTH = 64
 """Up to this width, a GPU does a grouped convolution quicker as a full one."""
+WINOGRAD_WIDTH, WINOGRAD_THREADS = 32, 4
+"""Winograd's transforms run on one thread, so they pay from this width, up to so many a lane."""
+ONEDNN_WIDTH = 2048
+"""From this width, oneDNN's AVX2 kernel can take four times as long as a matrix product."""
 
 
 def convolution(conv: nn.Conv2d, activation: nn.Module) -> nn.Module:
     """`activation(conv(x))` for channels-last maps, on the device and in the type of `conv`."""
-    kind = ACTIVATIONS.get(type(activation))
+    kind, dtype = ACTIVATIONS.get(type(activation)), conv.weight.dtype
+    pointwise = conv.kernel_size == conv.stride == (1, 1) and conv.groups == 1
     if kind and conv.weight.is_cuda:
-        aligned = conv.in_channels % ALIGNMENT == conv.out_channels % ALIGNMENT == 0
-        if conv.kernel_size == conv.stride == (1, 1) and conv.groups == 1 and aligned:
+        if pointwise and conv.in_channels % ALIGNMENT == conv.out_channels % ALIGNMENT == 0:
             return _Product(conv, kind)
         if kind == "relu":
             return _CuDnn(conv)
-    elif kind and torch.backends.mkldnn.is_available() and conv.weight.dtype != torch.float16:
+    elif kind and dtype == torch.float32 and _suits_winograd(conv):
+        from landtrace.inference.winograd import Winograd  # Numba takes half a second to load
+
+        return Winograd(conv, kind)
+    elif kind and pointwise and conv.in_channels >= ONEDNN_WIDTH and _only_avx2():
+        return _Product(conv, kind)
+    elif kind and torch.backends.mkldnn.is_available() and dtype != torch.float16:
         return _OneDnn(conv, kind)
     return nn.Sequential(conv, activation)
+
+
+def _only_avx2() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
+def _suits_winograd(conv: nn.Conv2d) -> bool:
+    return (
+        conv.kernel_size == (3, 3)
+        and conv.stride == conv.dilation == conv.padding == (1, 1)
+        and conv.groups == 1
+        and min(conv.in_channels, conv.out_channels) >= WINOGRAD_WIDTH
+        and torch.get_num_threads() <= WINOGRAD_THREADS * lanes_of(conv.weight.device)
+    )
 
 
 class Linear(nn.Module):
     """A linear layer on tokens (N, L, C), as a 1 by 1 `convolution`.
 
-    On AMD's processors, oneDNN's is twice as fast as torch's own matrix product.
+    On AMD's processors with AVX-512, oneDNN's is twice as fast as torch's own matrix product.
     """
 
     def __init__(self, weight: Tensor, bias: Tensor, activation: nn.Module | None = None) -> None:

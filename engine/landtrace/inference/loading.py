@@ -7,9 +7,9 @@ from pathlib import Path
 
 import torch
 
-from landtrace.inference.device import Device
+from landtrace.inference.device import Device, lanes_of
 from landtrace.inference.predictor import TorchPredictor
-from landtrace.inference.runtime import Runtime, lanes_of
+from landtrace.inference.runtime import Runtime
 from landtrace.models.card import is_onnx, read_card
 from landtrace.models.file import load_model
 
@@ -38,4 +38,5 @@ def _load(model: Path, stamp: tuple[int, int], device: Device) -> Runtime:
 
         return Runtime(read_card(model), OnnxPredictor(model, device.where), device)
     loaded = load_model(model)
-    return Runtime(loaded.card, TorchPredictor(loaded.network, device), device, lanes_of(device))
+    predictor = TorchPredictor(loaded.network, device)
+    return Runtime(loaded.card, predictor, device, lanes_of(device.where))

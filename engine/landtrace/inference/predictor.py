@@ -58,7 +58,7 @@ class TorchPredictor:
 
     def _check(self, batch: Tensor) -> None:
         """Fused kernels differ with the hardware and its drivers, so they must prove themselves."""
-        probe = batch if batch.is_cuda else batch[:1, :, :PROBE, :PROBE]
+        probe = batch if batch.is_cuda else _roughened(batch[:1, :, :PROBE, :PROBE])
         plain = self._prepared(self._device, moved)
         try:
             self._usual(probe)  # a GPU records now, and replays next
@@ -142,6 +142,11 @@ class _OnGpu:
             rate = batch[:, 0].numel() / (time.perf_counter() - started)
             self._repaying_pixels = rate * self._compiler.break_even(batch)
         return self.expected > self._repaying_pixels
+
+
+def _roughened(pixels: Tensor) -> Tensor:
+    """On perfectly even ground, the last bit of a sum would decide which pixel wins a pooling."""
+    return pixels + 0.1 * torch.randn(pixels.shape, generator=torch.Generator())
 
 
 def _finite(probabilities: Tensor) -> bool:

@@ -23,7 +23,6 @@ PIXELS_A_PROCESSOR = 2**15
 """A batch of so many pixels for each of a GPU's multiprocessors keeps it full."""
 VALUES_A_PIXEL = 1000
 """About twice what the full-size networks hold at their peak."""
-MAX_CPU_LANES = 4
 
 Tile = tuple[Tensor, Tensor | None]
 """Pixels (bands, H, W) from 0 to 255 on the device, and which of them are valid."""
@@ -34,16 +33,6 @@ class Predictor(Protocol):
 
     def __call__(self, batch: Tensor) -> Tensor:
         """Standardised float32 tiles (N, bands, H, W) to probabilities (N, classes, H, W)."""
-
-
-def lanes_of(device: Device) -> int:
-    """How many batches to have under way at once.
-
-    A GPU needs its next one queued. Cores do more on a tile each than on one tile together.
-    """
-    threads = torch.get_num_threads()
-    even = max(n for n in range(1, MAX_CPU_LANES + 1) if threads % n == 0)
-    return 2 if device.where.type == "cuda" else even
 
 
 class Runtime:

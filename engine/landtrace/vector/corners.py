@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
+from landtrace.jit import inlined, kernel
 from landtrace.vector.cuts import BAND, PIXEL_NOISE, extent, scatter
-from landtrace.vector.kernel import inlined, kernel
 from landtrace.vector.outlines import Floats
 
 CORNER_REACH = 2.6

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from landtrace.vector.kernel import inlined, kernel
+from landtrace.jit import inlined, kernel
 from landtrace.vector.outlines import Floats
 
 Moments = tuple[float, float, float, float, float]

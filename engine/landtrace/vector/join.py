@@ -9,9 +9,9 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from landtrace.jit import brief, kernel
 from landtrace.legend import NODATA
 from landtrace.raster.grid import Box
-from landtrace.vector.kernel import brief, kernel
 from landtrace.vector.outlines import Floats, Geometries, Ints, Outlines
 from landtrace.vector.table import Table
 from landtrace.vector.trace import Bytes, Pieces, in_standard_form, is_pin, point_key

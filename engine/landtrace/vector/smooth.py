@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from landtrace.vector.kernel import kernel
+from landtrace.jit import kernel
 from landtrace.vector.outlines import Floats, Ints
 from landtrace.vector.trace import point_key
 

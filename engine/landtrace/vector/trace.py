@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from landtrace.jit import brief, kernel
 from landtrace.legend import NODATA
 from landtrace.raster.grid import Box
-from landtrace.vector.kernel import brief, kernel
 from landtrace.vector.outlines import Floats, Ints, Outlines
 
 Bytes = NDArray[np.uint8]

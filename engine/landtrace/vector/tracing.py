@@ -7,9 +7,9 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from landtrace.jit import kernel
 from landtrace.legend import NODATA
 from landtrace.raster.grid import Box
-from landtrace.vector.kernel import kernel
 from landtrace.vector.trace import Bytes, Pieces, trace_block
 
 STEP = 8

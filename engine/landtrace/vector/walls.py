@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from landtrace.jit import inlined, kernel
 from landtrace.vector.corners import (
     CIRCLE_VERTICES,
     circle_of,
@@ -24,7 +25,6 @@ from landtrace.vector.cuts import (
     tightest_direction,
     without_steps,
 )
-from landtrace.vector.kernel import inlined, kernel
 from landtrace.vector.outlines import Floats, Ints
 from landtrace.vector.smooth import corners_along
 

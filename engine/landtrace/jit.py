@@ -1,4 +1,4 @@
-"""Compiling geometry loops with Numba."""
+"""Compiling loops with Numba."""
 
 from collections.abc import Callable
 from typing import TypeVar, cast

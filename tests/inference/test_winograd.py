@@ -1,0 +1,42 @@
+import pytest
+import torch
+from torch import nn
+
+from landtrace.inference.kernels import convolution
+from landtrace.inference.winograd import Winograd
+
+ACTIVATIONS = {"relu": nn.ReLU(), "gelu": nn.GELU(), "none": nn.Identity()}
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 3, 7), (1, 6, 6), (3, 41, 38), (1, 128, 64)])
+@torch.inference_mode()
+def test_it_is_the_convolution_at_any_size(shape, activation):
+    conv, x = nn.Conv2d(35, 42, 3, padding=1), torch.randn(*shape, 35).permute(0, 3, 1, 2)
+    wanted = ACTIVATIONS[activation](conv(x))
+    for given in (x, x.contiguous()):
+        torch.testing.assert_close(Winograd(conv, activation)(given), wanted, atol=1e-4, rtol=0)
+
+
+@torch.inference_mode()
+def test_even_ground_stays_exactly_even():
+    x = torch.rand(1, 32, 1, 1).expand(-1, -1, 24, 24)
+    inner = Winograd(nn.Conv2d(32, 32, 3, padding=1), "none")(x)[..., 4:8, 4:8]
+    assert (inner == inner[..., :1, :1]).all()
+
+
+@torch.inference_mode()
+def test_relu_does_not_hide_a_damaged_value():
+    x = torch.zeros(1, 32, 8, 8)
+    x[0, 0, 3, 3] = torch.nan
+    assert Winograd(nn.Conv2d(32, 32, 3, padding=1), "relu")(x)[0, :, 3, 3].isnan().all()
+
+
+@pytest.mark.parametrize(
+    "other", [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"padding": 0}, {"kernel_size": 5}]
+)
+@torch.inference_mode()
+def test_other_convolutions_are_left_to_other_kernels(other):
+    conv = nn.Conv2d(64, 64, **{"kernel_size": 3, "padding": 1} | other)
+    x = torch.randn(1, 64, 12, 12)
+    torch.testing.assert_close(convolution(conv, nn.ReLU())(x), conv(x).relu(), atol=1e-4, rtol=0)
