@@ -13,6 +13,7 @@ from typing import TypeVar
 import torch
 from torch import distributed
 
+from landtrace.cli.process import prepare_process
 from landtrace.errors import LandtraceError
 from landtrace.threads import in_background
 
@@ -98,5 +99,6 @@ def _help(helper: Callable[[Team], object], team: Team, threads: int) -> None:
     assert leader is not None
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     in_background(leader.join).add_done_callback(lambda _: os._exit(1))
+    prepare_process()
     torch.set_num_threads(threads)
     helper(team)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from landtrace.cli.process import keeping_memory
 from landtrace.errors import Cancelled
 from landtrace.inference.device import Device, choose_devices
 from landtrace.legend import BACKGROUND
@@ -127,7 +128,8 @@ def work(job: Job, progress: Progress, team: Team) -> Training:
             progress,
         )
         trainee = _Trainee(job, data, device, team, folder)
-        trainee.fit(progress)
+        with keeping_memory():
+            trainee.fit(progress)
         scores = trainee.write(*drafts, progress=progress) if team.leads else {}
     return Training(
         *job.outputs, trainee.run.history.step, round(time.monotonic() - started, 3), scores
