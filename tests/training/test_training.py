@@ -369,6 +369,23 @@ def test_a_lean_shifts_the_written_model_once_and_not_the_training(folder, tmp_p
         train(folder, tmp_path / "m.safetensors", changes=[*TINY, "model.lean.road=1"])
 
 
+def test_a_blend_averages_the_start_and_the_end_of_training(folder, tmp_path):
+    start = train(folder, tmp_path / "start.safetensors").model
+
+    def tuned(name, share):
+        changes = [*TINY, "validation.times=1", f"model.blend={share}"]
+        options = {"arch": None, "from_model": start, "changes": changes}
+        return load_file(train(folder, tmp_path / f"{name}.safetensors", **options).model)
+
+    first, last, mixed = load_file(start), tuned("last", 0), tuned("mixed", 0.25)
+    assert not torch.allclose(first["head.weight"], last["head.weight"], atol=0.002)
+    for name in filter(lambda name: first[name].is_floating_point(), first):
+        expected = 0.25 * first[name] + 0.75 * last[name]
+        assert torch.allclose(mixed[name], expected, rtol=0.002, atol=0.0005), name
+    with pytest.raises(landtrace.InputError, match=r"model\.blend .* --from"):
+        train(folder, tmp_path / "m.safetensors", changes=[*TINY, "model.blend=0.5"])
+
+
 def test_a_teacher_of_other_classes_is_refused(folder, tmp_path):
     with pytest.raises(landtrace.InputError, match=r"--teacher msnet.* has the classes .*water"):
         train(folder, tmp_path / "m.safetensors", teacher="msnet", classes="1=building,2=forest")

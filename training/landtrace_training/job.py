@@ -59,6 +59,8 @@ def train(
     plan = load_recipe(recipe, changes)
     plan = replace(plan, model=replace(plan.model, arch=arch or plan.model.arch))
     architecture(plan.model.arch)
+    if plan.model.blend and not origin:
+        raise InputError("model.blend mixes in the weights of --from, which is not given.")
     options["classes"] = options.get("classes") or plan.data.classes or None
     settings = TrainOptions(**options)
     names = {entry.id: entry.name for entry in read_card(origin).classes} if origin else None

@@ -25,6 +25,7 @@ class ModelTable:
     pixel_size: float = _key(0.0)
     tile_size: int = _key(0, 0, 4096)
     credits: list[str] = field(default_factory=list)
+    blend: float = _key(0.0, 0, 0.9)
     lean: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

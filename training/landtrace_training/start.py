@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from landtrace.errors import InputError
 from landtrace.legend import BACKGROUND, LandClass, class_key
@@ -51,6 +52,17 @@ def new_model(table: ModelTable, freeze: bool, **data: Any) -> Model:
     except (TypeError, ValueError) as error:
         raise InputError(f"The recipe's [model] cannot be built: {error}.") from error
     return Model(card, network)
+
+
+def blended(model: Model, start: Mapping[str, Tensor], share: float) -> Model:
+    """A copy whose weights have gone this share of the way back to those at the `start`."""
+    if not share:
+        return model
+    network = copy.deepcopy(model.network)
+    for name, values in network.state_dict().items():
+        if values.is_floating_point():
+            values.lerp_(start[name].to(values), share)
+    return Model(model.card, network)
 
 
 @torch.no_grad()

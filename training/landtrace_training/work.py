@@ -1,5 +1,6 @@
 """One process's part in a training job."""
 
+import copy
 import logging
 import math
 import shutil
@@ -35,7 +36,7 @@ from landtrace_training.report import write_log, write_training_report
 from landtrace_training.sampling import Sampler
 from landtrace_training.sheets import Sheet
 from landtrace_training.sources import LabelledImage
-from landtrace_training.start import extended, leaning, new_model, teacher_of
+from landtrace_training.start import blended, extended, leaning, new_model, teacher_of
 from landtrace_training.step import Learner
 from landtrace_training.team import Team
 from landtrace_training.validation import Validator
@@ -142,7 +143,10 @@ class _Trainee:
     def __init__(self, job: Job, data: Data, device: Device, team: Team, folder: Path) -> None:
         self._job, self._data, self._device = job, data, device
         self._model, self._best = _starting_model(job, data), folder / "best.safetensors"
-        self._leaning()  # refuses an unknown class before any time is spent
+        self._start = copy.deepcopy(
+            self._model.network.state_dict() if job.recipe.model.blend else {}
+        )
+        self._finished()  # refuses an unknown class before any time is spent
         self._validator = self._validator_of(data.split.val, job.recipe.validation.megapixels)
         background = data.classes.codes.get(BACKGROUND)
         vague = [] if background is None else [background, *data.classes.unlabelled]
@@ -164,8 +168,8 @@ class _Trainee:
             job.options.seed,
             team,
             folder,
-            lambda tick: self._validator.scores(self._leaning(), device, tick),
-            lambda scores: self._save(self._leaning(), self._best, scores),
+            lambda tick: self._validator.scores(self._finished(), device, tick),
+            lambda scores: self._save(self._finished(), self._best, scores),
             History(),
         )
 
@@ -200,9 +204,10 @@ class _Trainee:
             log.warning("The model scored better before. Train for longer, or check the labels.")
         return card.scores
 
-    def _leaning(self) -> Model:
+    def _finished(self) -> Model:
         """The model as it is scored and written."""
-        return leaning(self._model, self._job.recipe.model.lean)
+        table = self._job.recipe.model
+        return leaning(blended(self._model, self._start, table.blend), table.lean)
 
     def _validator_of(self, sheets: Sequence[Sheet], megapixels: float) -> Validator:
         unscored = {name for i in self._job.images if i.dataset for name in i.dataset.unscored}
@@ -231,7 +236,7 @@ class _Trainee:
             if self._best.exists():
                 shutil.copyfile(self._best, staging.draft(path))
             else:
-                self._save(self._leaning(), staging.draft(path), {})
+                self._save(self._finished(), staging.draft(path), {})
         log.warning("Stopped. The best model so far is in %s; run again to go on training.", path)
 
 
