@@ -82,10 +82,22 @@ def test_what_is_drawn_in_is_labelled_and_spares_the_other_class(key, value, spa
     before, truth = lawns()
     pixels, labels = changed((before, truth), **{key: 1.0})
     drawn, altered = labels != truth, (pixels - before).abs().amax(1) > 0.02
-    assert drawn.any(2).any(1).sum() >= 16
+    assert drawn.any(2).any(1).sum() >= 12
     assert (labels[drawn] == value).all() and (truth[drawn] != spared).all()
     assert altered[drawn].float().mean() > 0.9
     assert not altered[truth == spared].any()
+
+
+def test_dark_patches_are_water_only_if_they_are_smooth():
+    before, truth = lawns()
+    pixels, labels = changed((before, truth), ponds=1.0)
+    grey, found = pixels.mean(1), (labels != truth).any(2).any(1)
+    altered = (pixels - before).abs().amax(1) > 0.02
+    steps = (grey.diff() / grey[..., 1:]).abs()
+    roughness = steps.masked_fill(~altered[..., 1:], torch.nan).flatten(1).nanmedian(1).values
+    ponds, stands = roughness[found], roughness[~found & altered.any(2).any(1)]
+    assert len(stands) >= 8
+    assert ponds.median() < 0.01 < 0.03 < stands.median()
 
 
 def test_ponds_are_not_drawn_on_paving():

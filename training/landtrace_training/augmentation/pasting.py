@@ -15,7 +15,10 @@ from landtrace_training.augmentation.ground import GREEN, SLATE_BLUE, hue, local
 def pond(
     pixels: Tensor, open_ground: Tensor, probability: float, dice: Dice
 ) -> tuple[Tensor, Tensor]:
-    """A small pond, where its place is green and open. As on maps, it runs under the trees."""
+    """A small pond, where its place is green and open. As on maps, it runs under the trees.
+
+    Some are as dark but grainy, like a stand of young conifers, and do not count as ponds.
+    """
     along, across = _axes(pixels, dice)
     radius, power = dice.ratio(9, 45), dice.ratio(2, 5)
     outward = ((along / dice.ratio(1, 3)).abs() ** power + across.abs() ** power) ** (1 / power)
@@ -30,7 +33,10 @@ def pond(
     level = dice.ratio(0.1, 0.22) * (1 + 0.1 * dice.field(pixels, 32) - 0.3 * shore)
     colour = 1 + hue(dice.between(GREEN, SLATE_BLUE)) * dice.between(0.1, 0.4)
     ripples = 0.004 * dice.field(pixels, 3) * dice.between(0, 1)
-    return torch.lerp(pixels, level * colour + ripples, shown), inside
+    conifers = dice.chance(0.4)
+    grain = torch.lerp(local_mean(noise := torch.randn_like(grey), 3), noise, dice.between(0, 0.2))
+    surface = level * colour * (1 + conifers * dice.between(0.15, 0.45) * grain) + ripples
+    return torch.lerp(pixels, surface, shown), inside & (conifers == 0)
 
 
 def hall(pixels: Tensor, dry: Tensor, probability: float, dice: Dice) -> tuple[Tensor, Tensor]:
