@@ -77,12 +77,15 @@ def lawns(colour=(0.3, 0.45, 0.25)):
     return pixels, labels
 
 
-@pytest.mark.parametrize(("key", "value", "spared"), [("ponds", 2, 1), ("halls", 1, 2)])
-def test_what_is_drawn_in_is_labelled_and_spares_the_other_class(key, value, spared):
+@pytest.mark.parametrize(
+    ("key", "value", "spared", "least"), [("ponds", 2, 1, 12), ("halls", 1, 2, 16)]
+)
+def test_what_is_drawn_in_is_labelled_and_spares_the_other_class(key, value, spared, least):
     before, truth = lawns()
     pixels, labels = changed((before, truth), **{key: 1.0})
     drawn, altered = labels != truth, (pixels - before).abs().amax(1) > 0.02
-    assert drawn.any(2).any(1).sum() >= 12
+    assert altered.any(2).any(1).sum() >= 16
+    assert drawn.any(2).any(1).sum() >= least  # conifers in place of a pond get no label
     assert (labels[drawn] == value).all() and (truth[drawn] != spared).all()
     assert altered[drawn].float().mean() > 0.9
     assert not altered[truth == spared].any()

@@ -33,8 +33,8 @@ def pond(
     level = dice.ratio(0.1, 0.22) * (1 + 0.1 * dice.field(pixels, 32) - 0.3 * shore)
     colour = 1 + hue(dice.between(GREEN, SLATE_BLUE)) * dice.between(0.1, 0.4)
     ripples = 0.004 * dice.field(pixels, 3) * dice.between(0, 1)
-    conifers = dice.chance(0.4)
-    grain = torch.lerp(local_mean(noise := torch.randn_like(grey), 3), noise, dice.between(0, 0.2))
+    conifers, noise = dice.chance(0.4), torch.randn_like(grey)
+    grain = torch.lerp(local_mean(noise, 3), noise, dice.between(0, 0.2))
     surface = level * colour * (1 + conifers * dice.between(0.15, 0.45) * grain) + ripples
     return torch.lerp(pixels, surface, shown), inside & (conifers == 0)
 
