@@ -18,7 +18,7 @@ from benchmarks import (
     wide,
 )
 from benchmarks.measure import Bench, SkippedError, hardware, report
-from landtrace.cli.process import prepare_process
+from landtrace.core.process import prepare_process
 
 USUAL = {
     "mapping": mapping.end_to_end,

@@ -12,7 +12,7 @@ import landtrace
 from benchmarks.footprints import corners
 from benchmarks.measure import LANDTRACE, Bench, report, run
 from landtrace.models.card import STARTERS
-from landtrace.vector.read import read_polygons
+from landtrace.vector.io.read import read_polygons
 
 SCENES = {
     "test/images/pardubice_r1c3.tif": "pardubice",

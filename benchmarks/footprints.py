@@ -8,8 +8,8 @@ import shapely
 from numpy.typing import NDArray
 
 from landtrace.raster.grid import Box
-from landtrace.vector.area import burn
-from landtrace.vector.read import local_crs, read_polygons
+from landtrace.vector.io.area import burn
+from landtrace.vector.io.read import local_crs, read_polygons
 
 PIXEL_SIZE = 0.5
 LEAST_AREA = 10

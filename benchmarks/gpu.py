@@ -14,11 +14,11 @@ from benchmarks import peers, scenes
 from benchmarks.environments import environment_with
 from benchmarks.mapping import agreement, fast_rate, plain_rate
 from benchmarks.measure import LANDTRACE, Bench, SkippedError, report, run
-from landtrace.inference.device import choose_devices
-from landtrace.inference.loading import release_runtimes, runtime_for
 from landtrace.inference.plan import default_overlap
 from landtrace.models.file import load_model
 from landtrace.options import DeviceOptions
+from landtrace.runtime.device import choose_devices
+from landtrace.runtime.loading import release_runtimes, runtime_for
 from tasks import ROOT
 
 ARCHITECTURES = ("msnet-full", "mfpinet-b")

@@ -13,11 +13,11 @@ import tasks
 from benchmarks import scenes
 from benchmarks.measure import LANDTRACE, Bench, best_of, report, run
 from benchmarks.qgis_process import fresh_qgis
-from landtrace.inference.device import choose_devices
-from landtrace.inference.loading import runtime_for
-from landtrace.inference.orientation import Orientation
 from landtrace.models.card import model_path
 from landtrace.options import DeviceOptions
+from landtrace.runtime.device import choose_devices
+from landtrace.runtime.loading import runtime_for
+from landtrace.runtime.orientation import Orientation
 from qgis_plugin import client
 from qgis_plugin.processes import clean_environment
 

@@ -10,15 +10,15 @@ import landtrace
 from benchmarks import peers, scenes
 from benchmarks.environments import environment_with
 from benchmarks.measure import LANDTRACE, Bench, best_of, report, run
-from landtrace.inference.device import choose_devices
-from landtrace.inference.loading import runtime_for
-from landtrace.inference.orientation import Orientation
 from landtrace.inference.plan import default_overlap
-from landtrace.inference.runtime import Runtime
 from landtrace.models.card import STARTERS, model_path
 from landtrace.models.file import load_model
 from landtrace.networks import Network
 from landtrace.options import DeviceOptions
+from landtrace.runtime.batching import Runtime
+from landtrace.runtime.device import choose_devices
+from landtrace.runtime.loading import runtime_for
+from landtrace.runtime.orientation import Orientation
 from tasks import ROOT
 
 

@@ -42,7 +42,7 @@ def geoai_loop(model: str, source: str, target: str, overlap: str) -> None:
     """
     import torch
 
-    from landtrace.models.export import Standalone
+    from landtrace.jobs.export import Standalone
     from landtrace.models.file import load_model
 
     geoai: Any = importlib.import_module("geoai")

@@ -17,10 +17,10 @@ from benchmarks.footprints import PIXEL_SIZE, burnt_footprints, corners, matched
 from benchmarks.measure import LANDTRACE, Bench, best_of, report, run
 from landtrace.options import ShapeOptions
 from landtrace.raster.grid import Grid
-from landtrace.vector.draw import Draughtsman
-from landtrace.vector.join import Joiner, Regions
-from landtrace.vector.settle import Features
-from landtrace.vector.trace import trace_block
+from landtrace.vector.polygonise.join import Joiner, Regions
+from landtrace.vector.polygonise.trace import trace_block
+from landtrace.vector.regularise.overlaps import Features
+from landtrace.vector.regularise.regulariser import Regulariser
 
 UTM = "EPSG:32633"
 POLYGONIZE = """
@@ -39,11 +39,11 @@ def outlines(bench: Bench) -> None:
         place = Affine(PIXEL_SIZE, 0, 500_000, 0, -PIXEL_SIZE, 5_540_000)
         grid = Grid(mask.shape[0], mask.shape[1], place, CRS.from_string(UTM))
         joiner = Joiner([grid.box])
-        regions, pins = joiner.add(
+        regions, junctions = joiner.add(
             grid.box, trace_block(mask, np.arange(256, dtype=np.uint8), grid.box, None)
         )
 
-        fit = partial(_fitted, grid, regions, pins, joiner)
+        fit = partial(_fitted, grid, regions, junctions, joiner)
         drawn = {"raw trace": (regions.geometries, 0.0), "Landtrace": (fit(), best_of(3, fit))}
         if town == "chateaugiron":
             drawn |= _regularised_by_peer(bench, regions.geometries)
@@ -63,9 +63,9 @@ def outlines(bench: Bench) -> None:
             )
 
 
-def _fitted(grid: Grid, regions: Regions, pins: list[Any], joiner: Joiner) -> Any:
-    draughtsman = Draughtsman(grid, ShapeOptions(min_area=0), [1], None)
-    return Features.joined(draughtsman.add(regions, pins, joiner)).geometries
+def _fitted(grid: Grid, regions: Regions, junctions: list[Any], joiner: Joiner) -> Any:
+    draughtsman = Regulariser(grid, ShapeOptions(min_area=0), [1], None)
+    return Features.joined(draughtsman.add(regions, junctions, joiner)).geometries
 
 
 def _regularised_by_peer(bench: Bench, traced: Any) -> dict[str, tuple[Any, float]]:

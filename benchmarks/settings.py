@@ -13,12 +13,12 @@ from rasterio.enums import Resampling
 import landtrace
 from benchmarks.measure import Bench, report
 from landtrace.accuracy.scores import confusion_of, pixel_scores
-from landtrace.inference import predictor
-from landtrace.inference.fused import moved
-from landtrace.inference.loading import release_runtimes
-from landtrace.inference.pipeline import Segmentation
+from landtrace.jobs.segment import Segmentation
 from landtrace.models.card import STARTERS
 from landtrace.raster.grid import Grid
+from landtrace.runtime import predictor
+from landtrace.runtime.fusion.rewrite import moved
+from landtrace.runtime.loading import release_runtimes
 
 NAMES = ("background", "building", "water")
 

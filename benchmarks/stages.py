@@ -16,26 +16,28 @@ from numpy.typing import NDArray
 import landtrace
 from benchmarks import scenes
 from benchmarks.measure import Bench, report
+from landtrace.core.files import checksum
+from landtrace.core.staging import Staging
+from landtrace.core.threads import cores, helpers
 from landtrace.inference import executors
 from landtrace.inference.blocks import Report, Task
-from landtrace.inference.pipeline import Segmentation
 from landtrace.inference.store import BlockStore
-from landtrace.models.card import checksum, model_path, read_card
+from landtrace.jobs.segment import Segmentation
+from landtrace.models.card import model_path
+from landtrace.models.open import read_card
 from landtrace.options import SegmentOptions
-from landtrace.outputs import Staging
 from landtrace.raster.grid import Box
 from landtrace.raster.scene import Scene
 from landtrace.raster.write import RasterFile
-from landtrace.threads import cores, helpers
-from landtrace.vector.layers import plan_outputs
-from landtrace.vector.tracing import Tracing
+from landtrace.vector.io.layers import plan_outputs
+from landtrace.vector.polygonise.block import TracedBlock
 from landtrace.vector.vectoriser import Vectoriser
 
 PATCHES = 11
 STAGE_MEGAPIXELS = 100
 
 
-class Replay:
+class CudaGraph:
     """Stands in for the network: it gives back what the MSNet starter found in real imagery."""
 
     def __init__(self, bench: Bench) -> None:
@@ -58,7 +60,7 @@ class Replay:
             classes = self.classes(block)
             record = {"counts": np.array([np.count_nonzero(classes == n) for n in task.ids])}
             if task.codebook is not None:
-                record |= Tracing.of(classes, task.codebook, block, classes).to_arrays()
+                record |= TracedBlock.of(classes, task.codebook, block, classes).to_arrays()
             task.store.save(block, {"classes": classes[None]}, record)
             done(block, 1.0)
 
@@ -74,7 +76,7 @@ class Replay:
 
 def stages(bench: Bench) -> None:
     """Each stage in Mpx a second of one core's time; then all of them together, warm."""
-    replay, megapixels = Replay(bench), bench.megapixels or 1000
+    replay, megapixels = CudaGraph(bench), bench.megapixels or 1000
     small = scenes.photo(bench, scenes.square(min(megapixels, STAGE_MEGAPIXELS)))
     with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
         replay.segment(small, Path(folder))  # compiles the kernels
@@ -92,7 +94,7 @@ def stages(bench: Bench) -> None:
             )
 
 
-def _each_stage(replay: Replay, photo: Path, folder: Path) -> None:
+def _each_stage(replay: CudaGraph, photo: Path, folder: Path) -> None:
     card, options, store = read_card("msnet"), SegmentOptions(), BlockStore(folder)
     with Scene([photo], options, card) as scene, Staging() as staging:
         grid, blocks = scene.grid, list(scene.box.split(scenes.PATCH, scenes.PATCH))
@@ -111,11 +113,11 @@ def _each_stage(replay: Replay, photo: Path, folder: Path) -> None:
             Vectoriser(layers, grid, blocks, options, staging, card.pixel_size) as vectoriser,
             RasterFile(folder / "stage.tif", grid, card.classes, staging) as raster,
         ):
-            traced: dict[Box, Tracing] = {}
+            traced: dict[Box, TracedBlock] = {}
 
             def trace(block: Box) -> None:
                 classes = replay.classes(block)
-                traced[block] = Tracing.of(classes, vectoriser.codebook(), block, classes)
+                traced[block] = TracedBlock.of(classes, vectoriser.codebook(), block, classes)
 
             def keep(block: Box) -> None:
                 rasters = {"classes": replay.classes(block)[None]}

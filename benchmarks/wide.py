@@ -19,13 +19,13 @@ from benchmarks.formats import forms
 from benchmarks.measure import LANDTRACE, Bench, SkippedError, best_of, report, run
 from benchmarks.qgis_process import fresh_qgis
 from landtrace.inference import executors
-from landtrace.inference.device import Device
-from landtrace.inference.runtime import Runtime
-from landtrace.models.card import read_card
+from landtrace.models.open import read_card
 from landtrace.options import TrainOptions
-from landtrace_training.classes import choose_classes
-from landtrace_training.prepare import Reader
-from landtrace_training.sources import find_images
+from landtrace.runtime.batching import Runtime
+from landtrace.runtime.device import Device
+from landtrace_training.data.classes import choose_classes
+from landtrace_training.data.reader import Reader
+from landtrace_training.data.sources import find_images
 
 CLASSES = "1=building,2=water"
 SMALL = (1024, 1024)
@@ -135,4 +135,4 @@ def _read_to_train(imagery: Path, labels: Path, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         reader = Reader(card, card.pixel_size, classes, Path(scratch))
         for image in images:
-            reader.sheets(image, None)
+            reader.scenes(image, None)

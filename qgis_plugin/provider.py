@@ -7,14 +7,24 @@ from qgis.PyQt.QtGui import QIcon
 from .algorithms.assess import Assess
 from .algorithms.base import ICON
 from .algorithms.compare import Compare
-from .algorithms.segment import SegmentMFPINet, SegmentMSNet, SegmentOnnx
+from .algorithms.segment import SegmentDino, SegmentMFPINet, SegmentMSNet, SegmentOnnx
 from .algorithms.setup import Setup
 from .algorithms.train import Train
 from .algorithms.vectorise import Vectorise
 from .settings import PYTHON_SETTING
 from .shared import tr, version
 
-ALGORITHMS = (SegmentMFPINet, SegmentMSNet, SegmentOnnx, Vectorise, Compare, Train, Assess, Setup)
+ALGORITHMS = (
+    SegmentMFPINet,
+    SegmentMSNet,
+    SegmentDino,
+    SegmentOnnx,
+    Vectorise,
+    Compare,
+    Train,
+    Assess,
+    Setup,
+)
 
 
 class LandtraceProvider(QgsProcessingProvider):

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 from .errors import InputError, LandtraceError
 
 if TYPE_CHECKING:
-    from landtrace.accuracy.assess import assess
-    from landtrace.accuracy.compare import compare
-    from landtrace.checkup import doctor
-    from landtrace.inference.pipeline import segment
-    from landtrace.models.export import export
-    from landtrace.models.info import info
-    from landtrace.showcase import demo
-    from landtrace.vector.job import vectorise
+    from landtrace.jobs.assess import assess
+    from landtrace.jobs.compare import compare
+    from landtrace.jobs.demo import demo
+    from landtrace.jobs.doctor import doctor
+    from landtrace.jobs.export import export
+    from landtrace.jobs.info import info
+    from landtrace.jobs.segment import segment
+    from landtrace.jobs.vectorise import vectorise
 
     __version__: str
 
@@ -34,14 +34,14 @@ __all__ = [
 ]
 
 _VERBS = {
-    "assess": "landtrace.accuracy.assess",
-    "compare": "landtrace.accuracy.compare",
-    "demo": "landtrace.showcase",
-    "doctor": "landtrace.checkup",
-    "export": "landtrace.models.export",
-    "info": "landtrace.models.info",
-    "segment": "landtrace.inference.pipeline",
-    "vectorise": "landtrace.vector.job",
+    "assess": "landtrace.jobs.assess",
+    "compare": "landtrace.jobs.compare",
+    "demo": "landtrace.jobs.demo",
+    "doctor": "landtrace.jobs.doctor",
+    "export": "landtrace.jobs.export",
+    "info": "landtrace.jobs.info",
+    "segment": "landtrace.jobs.segment",
+    "vectorise": "landtrace.jobs.vectorise",
 }
 
 

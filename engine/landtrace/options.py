@@ -13,6 +13,8 @@ from .errors import InputError
 
 Kind = Literal["text", "integer", "number", "flag", "choice", "crs"]
 
+DEFAULT_MODEL = "mfpinet"
+
 
 @dataclass(frozen=True)
 class Option:
@@ -158,6 +160,17 @@ class Options:
 
 
 @dataclass(frozen=True, kw_only=True)
+class OutputOptions(Options):
+    """What an output may replace."""
+
+    overwrite: bool = _flag(
+        "Replace files that Landtrace did not write",
+        "Let an output replace a file that Landtrace did not write. Landtrace's own untouched"
+        " outputs are always replaced.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class CrsOptions(Options):
     """A correction to where a raster says that it lies."""
 
@@ -206,6 +219,10 @@ class ReadOptions(CrsOptions):
         "The ground size of the input's pixels. By default, from its georeferencing.",
         "METRES",
         (0.001, 100_000.0),
+    )
+    any_imagery: bool = _flag(
+        "Map imagery that is unlike the model's",
+        "Take the imagery as it is, even if it looks nothing like what the model was trained on.",
     )
 
 
@@ -264,7 +281,7 @@ class LabelOptions(ClassOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AssessOptions(LabelOptions):
+class AssessOptions(OutputOptions, LabelOptions):
     """The options of `landtrace assess`."""
 
     ignore: tuple[str, ...] | None = _text(
@@ -277,7 +294,7 @@ class AssessOptions(LabelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompareOptions(Options):
+class CompareOptions(OutputOptions):
     """The options of `landtrace compare`."""
 
     tolerance: float = _number(
@@ -326,7 +343,7 @@ class DeviceOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SegmentOptions(DeviceOptions, ReadOptions, ShapeOptions):
+class SegmentOptions(OutputOptions, DeviceOptions, ReadOptions, ShapeOptions):
     """The options of `landtrace segment`."""
 
     tile_size: int | None = _number(
@@ -375,12 +392,12 @@ class SegmentOptions(DeviceOptions, ReadOptions, ShapeOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class VectoriseOptions(CrsOptions, ShapeOptions, ClassOptions):
+class VectoriseOptions(OutputOptions, CrsOptions, ShapeOptions, ClassOptions):
     """The options of `landtrace vectorise`."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(DeviceOptions, ReadOptions, LabelOptions):
+class TrainOptions(OutputOptions, DeviceOptions, ReadOptions, LabelOptions):
     """The options of `landtrace train`."""
 
     minutes: float | None = _number(

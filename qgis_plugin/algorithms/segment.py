@@ -1,4 +1,4 @@
-"""landtrace:mfpinet, landtrace:msnet and landtrace:onnx."""
+"""landtrace:mfpinet, landtrace:msnet, landtrace:dino and landtrace:onnx."""
 
 from pathlib import Path
 from typing import Any, ClassVar
@@ -136,12 +136,12 @@ class SegmentMFPINet(Segment):
     NETWORK = "mfpinet"
 
     def displayName(self) -> str:
-        return tr("Map buildings and water (MFPI-Net, more accurate)")
+        return tr("Map buildings and water (MFPI-Net, recommended)")
 
     def shortDescription(self) -> str:
         return tr(
-            "Finds buildings and water in colour imagery of 1 m or finer with MFPI-Net, the"
-            " more accurate network."
+            "Finds buildings and water in colour imagery of 1 m or finer with MFPI-Net,"
+            " which is the one to start with."
         )
 
 
@@ -149,12 +149,25 @@ class SegmentMSNet(Segment):
     NETWORK = "msnet"
 
     def displayName(self) -> str:
-        return tr("Map buildings and water (MSNet, faster)")
+        return tr("Map buildings and water (MSNet, fastest)")
 
     def shortDescription(self) -> str:
         return tr(
             "Finds buildings and water in colour imagery of 1 m or finer with MSNet, the"
-            " faster network."
+            " fastest network. It needs no download."
+        )
+
+
+class SegmentDino(Segment):
+    NETWORK = "dino"
+
+    def displayName(self) -> str:
+        return tr("Map buildings and water (DINOv2, most accurate)")
+
+    def shortDescription(self) -> str:
+        return tr(
+            "Finds buildings and water in colour imagery of 1 m or finer with DINOv2, the most"
+            " accurate network. It is slow without a GPU, so keep the area small."
         )
 
 

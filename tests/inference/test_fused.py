@@ -5,14 +5,15 @@ import copy
 import pytest
 import torch
 
-from landtrace.inference.device import Device
-from landtrace.inference.fused import fused
 from landtrace.networks import build_network
-from landtrace.networks.msnet import pool, pool_coded, unpool_onto
+from landtrace.networks.unpooling import pool, pool_coded, unpool_onto
+from landtrace.runtime.device import Device
+from landtrace.runtime.fusion.rewrite import fused
 
 GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 NETWORKS = {
-    "msnet": {"width": 0.5},
+    "msnet": {"width": 0.5, "compact": True},
+    "dino": {"adapter_rank": 4},
     "mfpinet": {"encoder": "swin_t", "widths": [48, 32, 24, 16, 8], "adapter_rank": 4},
     "unet": {"encoder": "resnet18"},
 }

@@ -6,8 +6,8 @@ import rasterio
 import torch
 
 import landtrace
-from landtrace.inference import loading
-from landtrace.inference.replay import Replay
+from landtrace.runtime import loading
+from landtrace.runtime.fusion.cuda_graph import CudaGraph
 from landtrace.synthetic import write_town
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -37,7 +37,7 @@ def mapped(city, tmp_path, monkeypatch):
 
 def test_a_replay_follows_its_inputs_and_their_shapes_without_calling_again():
     calls = []
-    replay = Replay(lambda x: calls.append(len(x)) or x * 2, GPU)
+    replay = CudaGraph(lambda x: calls.append(len(x)) or x * 2, GPU)
     for length, value in [(3, 1.0), (3, 2.0), (3, 5.0), (4, 7.0), (4, 8.0)]:
         assert replay(torch.full((length,), value, device=GPU)).tolist() == [2 * value] * length
     assert calls == [3, 3, 4, 4]

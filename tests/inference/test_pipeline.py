@@ -15,9 +15,9 @@ from rasterio.warp import transform_geom
 
 import landtrace
 from landtrace.inference import executors, loading
-from landtrace.inference.device import Device
 from landtrace.inference.plan import tile_origins
-from landtrace.inference.runtime import Runtime
+from landtrace.runtime.batching import Runtime
+from landtrace.runtime.device import Device
 from landtrace.synthetic import CRS, TRANSFORM
 from tests.scenes import (
     blobs,

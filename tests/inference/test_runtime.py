@@ -2,13 +2,13 @@ import pytest
 import torch
 
 import landtrace
-from landtrace.inference import fused
-from landtrace.inference.device import Device
-from landtrace.inference.orientation import Orientation
-from landtrace.inference.predictor import TorchPredictor
-from landtrace.inference.runtime import Runtime
+from landtrace.core.threads import in_background
 from landtrace.models.file import load_model
-from landtrace.threads import in_background
+from landtrace.runtime.batching import Runtime
+from landtrace.runtime.device import Device
+from landtrace.runtime.fusion import rewrite
+from landtrace.runtime.orientation import Orientation
+from landtrace.runtime.predictor import TorchPredictor
 
 CPU = torch.device("cpu")
 GRAIN = 30 * torch.rand(3, 64, 64, generator=torch.Generator())
@@ -74,7 +74,7 @@ def test_fused_kernels_that_fail_on_this_computer_are_not_used(fault, monkeypatc
 
     wanted = probabilities()
     assert not caplog.text
-    monkeypatch.setattr(fused, "convolution", Faulty)
+    monkeypatch.setattr(rewrite, "convolution", Faulty)
     assert (probabilities() - wanted).abs().max() < 1e-4
     assert "slower kernels" in caplog.text
 

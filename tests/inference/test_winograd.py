@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from landtrace.inference.kernels import convolution
-from landtrace.inference.winograd import Winograd
+from landtrace.runtime.fusion.kernels import convolution
+from landtrace.runtime.fusion.winograd import Winograd
 
 ACTIVATIONS = {"relu": nn.ReLU(), "gelu": nn.GELU(), "none": nn.Identity()}
 

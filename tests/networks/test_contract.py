@@ -11,7 +11,8 @@ from landtrace.legend import legend
 from landtrace.models.card import Card
 from landtrace.models.file import Model, load_model, save_model
 from landtrace.networks import build_network
-from landtrace.networks.msnet import box_mean, unpool_onto
+from landtrace.networks.layers import box_mean
+from landtrace.networks.unpooling import unpool_onto
 from landtrace_training.architectures import ARCHITECTURES
 
 NARROW = {"encoder": "swin_t", "widths": [48, 32, 24, 16, 8], "drop_path": 0.0}
@@ -85,7 +86,7 @@ def test_sizes_are_the_papers():
 def test_smoothing_is_a_box_mean():
     x = torch.randn(1, 2, 9, 12)
     torch.testing.assert_close(
-        box_mean(x)[..., 2:-2, 2:-2], torch.nn.functional.avg_pool2d(x, 5, 1)
+        box_mean(x, 5)[..., 2:-2, 2:-2], torch.nn.functional.avg_pool2d(x, 5, 1)
     )
 
 

@@ -18,7 +18,7 @@ import landtrace
 from landtrace.raster.grid import Box
 from landtrace.raster.source import Source
 from landtrace.synthetic import CRS, TRANSFORM
-from landtrace.vector.read import Polygons
+from landtrace.vector.io.read import Polygons
 from tests.scenes import blobs, features, landtrace_cli, names_in, painted, read, write
 
 TRUTH = blobs((400, 520))

@@ -6,8 +6,8 @@ import rasterio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from landtrace.core.staging import Staging
 from landtrace.legend import legend
-from landtrace.outputs import Staging
 from landtrace.raster import cog
 from landtrace.raster.grid import Grid
 from landtrace.raster.write import RasterFile

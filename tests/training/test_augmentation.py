@@ -3,9 +3,10 @@ import torch
 
 from landtrace.raster.grid import Box
 from landtrace.synthetic import draw_town
-from landtrace_training.augmentation import augment
+from landtrace_training.data.augmentation import augment
+from landtrace_training.data.cache import EMPTY
+from landtrace_training.data.targets import one_hot
 from landtrace_training.recipe import AugmentationTable, load_recipe
-from landtrace_training.sheets import EMPTY
 from tests.scenes import blobs
 
 KEYS = ["background", "building", "water"]
@@ -22,9 +23,13 @@ def crops():
     return torch.cat([pixels, lake]), torch.cat([labels, torch.full_like(labels[:1], 2)])
 
 
+def augmented(pixels, labels, *settings):
+    return augment(pixels, labels, one_hot(labels, 3), *settings)[:2]
+
+
 def changed(crops, **chances):
     torch.manual_seed(0)
-    return augment(*crops, 160, AugmentationTable(**STILL, **chances), KEYS)
+    return augmented(*crops, 160, AugmentationTable(**STILL, **chances), KEYS)
 
 
 @pytest.mark.parametrize(("warp", "agreement"), [(0.0, 1.0), (1.0, 0.97)])
@@ -32,7 +37,7 @@ def test_labels_move_with_their_pixels(warp, agreement):
     labels = torch.from_numpy(blobs((128, 128))).expand(16, -1, -1)
     pixels = torch.nn.functional.one_hot(labels.long()).permute(0, 3, 1, 2).float()
     torch.manual_seed(0)
-    moved, truth = augment(pixels, labels, 96, AugmentationTable(warp=warp))
+    moved, truth = augmented(pixels, labels, 96, AugmentationTable(warp=warp))
     assert (moved.argmax(1) == truth)[truth != EMPTY].float().mean() >= agreement
     assert len(truth.unique(dim=0)) > 4
 
@@ -118,6 +123,8 @@ def test_silt_reaches_the_shore():
 @pytest.mark.parametrize("bands", [1, 3, 5])
 def test_any_bands_and_crop_sizes_will_do(bands):
     table = load_recipe("starter-teacher").augmentation
-    pixels, labels = augment(torch.rand(2, bands, 99, 99), torch.zeros(2, 99, 99).byte(), 67, table)
+    pixels, labels = augmented(
+        torch.rand(2, bands, 99, 99), torch.zeros(2, 99, 99).byte(), 67, table
+    )
     assert (pixels.shape, labels.shape) == ((2, bands, 67, 67), (2, 67, 67))
     assert 0 <= pixels.min() < pixels.max() <= 1

@@ -8,17 +8,17 @@ import shapely
 from rasterio.warp import transform_geom
 
 import landtrace
+from landtrace.core.progress import silent
 from landtrace.labels.datasets import open_dataset
 from landtrace.labels.raster import RasterLabels
 from landtrace.options import TrainOptions
-from landtrace.progress import silent
 from landtrace.raster.grid import Box
 from landtrace.synthetic import CRS
-from landtrace_training.data import load_data
+from landtrace_training.data.cache import EMPTY, IGNORED
+from landtrace_training.data.load import load_data
+from landtrace_training.data.sampling import Sampler
+from landtrace_training.data.sources import find_images
 from landtrace_training.recipe import load_recipe
-from landtrace_training.sampling import Sampler
-from landtrace_training.sheets import EMPTY, IGNORED
-from landtrace_training.sources import find_images
 from tests import datasets
 from tests.scenes import blobs, names_in, on_map, painted, write, write_polygons
 
@@ -144,7 +144,7 @@ def test_training_never_sees_the_validation_ground(load, tmp_path):
     data = load(write(tmp_path / "places.tif", places), [write(tmp_path / "labels.tif", TRUTH)])
     (held,) = data.split.val
     assert 0.1 < held.totals.sum() / TRUTH.size < 0.25 and held.totals.all()
-    windows, labels = Sampler(data.split.train, load_recipe("default").sampling).batch(
+    windows, labels, *_ = Sampler(data.split.train, load_recipe("default").sampling).batch(
         [0], 200, 96, 160
     )
     assert not set(windows[..., 1][labels != EMPTY].unique().tolist()) & set(
@@ -156,7 +156,9 @@ def test_a_rare_class_is_sampled_far_more_often_than_its_share(load, tmp_path):
     truth = np.zeros((1500, 1500), np.uint8)
     truth[100:116, 100:116] = truth[1300:1316, 700:716] = 1
     data = load(write(tmp_path / "a.tif", painted(truth)), [write(tmp_path / "labels.tif", truth)])
-    _, labels = Sampler(data.split.train, load_recipe("default").sampling).batch([0], 400, 96, 96)
+    _, labels, *_ = Sampler(data.split.train, load_recipe("default").sampling).batch(
+        [0], 400, 96, 96
+    )
     assert 0.12 < (labels == 1).flatten(1).any(1).float().mean() < 0.3
 
 

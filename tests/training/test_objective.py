@@ -1,16 +1,17 @@
 import pytest
 import torch
 
-from landtrace_training.objective import segmentation_loss, targets
+from landtrace_training.data.cache import EMPTY
+from landtrace_training.data.targets import one_hot
+from landtrace_training.losses import segmentation_loss
 from landtrace_training.recipe import OptimiserTable
-from landtrace_training.sheets import EMPTY
 
 LABELS = torch.zeros(2, 100, 100, dtype=torch.uint8)
 LABELS[0, :80], LABELS[1, :20, :20] = 1, 1  # a lake, and a pond
 
 
 def dice_loss(found, labels=LABELS, **weights):
-    logits, truth = 20 * targets(found, 2), targets(labels, 2)
+    logits, truth = 20 * one_hot(found, 2), one_hot(labels, 2)
     with_it, without = (
         segmentation_loss(logits, truth, OptimiserTable(**w)) for w in (weights, {})
     )

@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 
 import landtrace
 from landtrace.errors import Cancelled
-from landtrace.inference.replay import Replay
 from landtrace.models.card import model_path
+from landtrace.runtime.fusion.cuda_graph import CudaGraph
 from landtrace_training.recipe import load_recipe, recipe_names
 from tests import datasets
 from tests.scenes import (
@@ -405,7 +405,7 @@ def test_cuda_graphs_train_as_plain_calls_do(start, folder, tmp_path, monkeypatc
 
     replayed = losses("replayed")
     assert "without CUDA graphs" not in caplog.text
-    monkeypatch.setattr(Replay, "__call__", lambda self, *inputs: self._function(*inputs))
+    monkeypatch.setattr(CudaGraph, "__call__", lambda self, *inputs: self._function(*inputs))
     plain = losses("plain")
     assert replayed[:5] == pytest.approx(plain[:5], rel=0.05)
     assert replayed[-20:].mean() == pytest.approx(plain[-20:].mean(), rel=0.25)

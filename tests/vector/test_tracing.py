@@ -14,10 +14,10 @@ from landtrace.options import ShapeOptions
 from landtrace.raster.grid import Grid
 from landtrace.synthetic import CRS, TRANSFORM
 from landtrace.vector import draw, job, spool, vectoriser
-from landtrace.vector.draw import Draughtsman
-from landtrace.vector.join import Joiner
-from landtrace.vector.settle import Features
-from landtrace.vector.trace import trace_block
+from landtrace.vector.polygonise.join import Joiner
+from landtrace.vector.polygonise.trace import trace_block
+from landtrace.vector.regularise.overlaps import Features
+from landtrace.vector.regularise.regulariser import Regulariser
 from tests.scenes import features, read, write
 
 
@@ -30,7 +30,7 @@ def drawn(values, block, shape="pixel", buildings=(1,), seed=None):
     if seed is not None:
         blocks = [blocks[n] for n in np.random.default_rng(seed).permutation(len(blocks))]
     joiner, found = Joiner(blocks), []
-    draughtsman = Draughtsman(grid, ShapeOptions(shape=shape, min_area=0), list(buildings), None)
+    draughtsman = Regulariser(grid, ShapeOptions(shape=shape, min_area=0), list(buildings), None)
     for box in blocks:
         pieces = trace_block(values[box.slices], np.arange(256, dtype=np.uint8), box, None)
         found += draughtsman.add(*joiner.add(box, pieces), joiner)
@@ -73,7 +73,7 @@ def test_pixel_outlines_are_exactly_gdals_in_any_order_of_blocks(mask, block, se
 @given(masks(), st.integers(9, 80))
 def test_drawn_outlines_are_valid_apart_complete_and_close_to_the_trace(mask, block):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(draw, "BATCH", 3)  # settle while neighbours are still unknown
+        patch.setattr(draw, "BATCH", 3)  # resolve while neighbours are still unknown
         found, traced = drawn(mask, block, "auto"), drawn(mask, block)
     outlines = found.geometries
     assert shapely.is_valid(outlines).all() and set(shapely.get_type_id(outlines)) == {3}

@@ -9,7 +9,7 @@ from shapely import affinity
 import landtrace
 from benchmarks.footprints import burnt_footprints, corners, matched_ious
 from landtrace.raster.grid import Box
-from landtrace.vector.area import burn
+from landtrace.vector.io.area import burn
 from tests.scenes import features, on_map, write
 from tests.vector.test_tracing import drawn
 

@@ -24,7 +24,9 @@ _SMALL_MFPINET = {
     "drop_path": 0.0,
     "frozen_encoder": True,
     "adapter_rank": 16,
+    "shift_last_stage": False,
 }
+_DINO = {"encoder": "small", "frozen_encoder": True, "adapter_rank": 16}
 
 ARCHITECTURES = {
     "mfpinet": Architecture("mfpinet", 448, _SMALL_MFPINET, SWIN_T),
@@ -35,8 +37,9 @@ ARCHITECTURES = {
     "mfpinet-b": Architecture(
         "mfpinet", 512, {"encoder": "swin_b"}, "timm/swin_base_patch4_window7_224.ms_in1k"
     ),
-    "msnet": Architecture("msnet", 512, {"width": 0.5, "smoothing": True}),
+    "msnet": Architecture("msnet", 512, {"width": 0.5, "compact": True, "smoothing": True}),
     "msnet-full": Architecture("msnet", 512),
+    "dino": Architecture("dino", 256, _DINO, "timm/vit_small_patch14_dinov2.lvd142m"),
     "unet": Architecture("unet", 512, {"encoder": "resnet34"}, "timm/resnet34.a1_in1k"),
     "unet-18": Architecture("unet", 512, {"encoder": "resnet18"}, "timm/resnet18.a1_in1k"),
     "unet-convnext": Architecture(

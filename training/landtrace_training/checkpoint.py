@@ -10,6 +10,8 @@ from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from landtrace.core.files import atomic_path
+
 
 @dataclass
 class History:
@@ -32,9 +34,9 @@ def save_checkpoint(
         tensors |= {f"{number} {key}": v for key, v in state.items() if isinstance(v, Tensor)}
         plain[number] = {key: v for key, v in state.items() if not isinstance(v, Tensor)}
     metadata = {"history": json.dumps(asdict(history)), "optimiser": json.dumps(plain)}
-    draft = path.with_suffix(".part")
-    draft.write_bytes(save({name: t.cpu().contiguous() for name, t in tensors.items()}, metadata))
-    draft.replace(path)
+    on_cpu = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    with atomic_path(path) as draft:
+        draft.write_bytes(save(on_cpu, metadata))
 
 
 def load_checkpoint(path: Path, network: nn.Module, optimiser: torch.optim.Optimizer) -> History:

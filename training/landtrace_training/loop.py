@@ -11,17 +11,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
-from landtrace.progress import Progress
-from landtrace.threads import helpers, read_ahead
-from landtrace_training.augmentation import window_size
+from landtrace.core.progress import Progress
+from landtrace.core.threads import helpers, read_ahead
 from landtrace_training.checkpoint import History, load_checkpoint, save_checkpoint
+from landtrace_training.data.augmentation import window_size
+from landtrace_training.data.sampling import Batch, Sampler
+from landtrace_training.distributed import ProcessGroup
 from landtrace_training.recipe import Recipe
 from landtrace_training.report import write_log
-from landtrace_training.sampling import Sampler
 from landtrace_training.step import Learner
-from landtrace_training.team import Team
 
 log = logging.getLogger("landtrace.training")
 
@@ -50,7 +48,7 @@ class Budget:
 class Run:
     """A run in `folder`.
 
-    The leader scores with `validate`, and is told to `keep` each best model.
+    The main process scores with `validate`, and is told to `keep` each best model.
     """
 
     learner: Learner
@@ -58,7 +56,7 @@ class Run:
     recipe: Recipe
     budget: Budget
     seed: int
-    team: Team
+    group: ProcessGroup
     folder: Path
     validate: Callable[[Callable[[], None]], Scores]
     keep: Callable[[Scores], object]
@@ -73,21 +71,21 @@ class Run:
 
     def fit(self, progress: Progress) -> None:
         """Train until the budget is spent."""
-        history, losses = self.history, []
+        history = self.history
+        losses: list[float] = []
         started = time.monotonic() - history.seconds
-        saved, validating, spent = (
-            history.seconds,
-            [0.0],
-            self.team.follow(self.budget.spent(history)),
-        )
+        saved = history.seconds
+        validating = [0.0]
+        spent = self.group.broadcast(self.budget.spent(history))
         with read_ahead(self._batch, self._plans(), max(1, helpers() // 2)) as batches:
             while spent < 1 or not history.step:
-                seed = hash((self.seed, self.team.rank, history.step))
+                seed = hash((self.seed, self.group.rank, history.step))
                 losses.append(self.learner.step(*next(batches), spent, seed))
                 history.step += 1
                 history.seconds = time.monotonic() - started
-                before, spent = spent, self.team.follow(self.budget.spent(history))
-                if not self.team.leads:
+                before = spent
+                spent = self.group.broadcast(self.budget.spent(history))
+                if not self.group.is_main:
                     continue
                 scoring = spent >= 1 or self._validation_due(spent, validating)
                 if scoring or int(before * LOGGED_ROWS) < int(spent * LOGGED_ROWS):
@@ -123,12 +121,13 @@ class Run:
             spent = self.budget.spent(History(step, self.history.seconds))
             yield step, spent < self.recipe.sampling.early_share
 
-    def _batch(self, plan: tuple[int, bool]) -> tuple[Tensor, Tensor, int]:
-        (step, early), table = plan, self.recipe.sampling
+    def _batch(self, plan: tuple[int, bool]) -> tuple[Batch, int]:
+        step, early = plan
+        table = self.recipe.sampling
         crop = table.early_crop_size if early and table.early_crop_size else table.crop_size
         size = max(1, round(table.batch_size * table.crop_size / crop))
         window = window_size(crop, self.recipe.augmentation)
-        return *self.sampler.batch((self.seed, self.team.rank, step), size, crop, window), crop
+        return self.sampler.batch((self.seed, self.group.rank, step), size, crop, window), crop
 
     def _validation_due(self, spent: float, durations: list[float]) -> bool:
         affordable = sum(durations) + durations[-1] < VALIDATION_SHARE * (
@@ -137,7 +136,8 @@ class Run:
         return affordable and int(spent * self.recipe.validation.times) > self.history.validations
 
     def _score(self, tick: Callable[[], None]) -> None:
-        history, scores = self.history, self.validate(tick)
+        history = self.history
+        scores = self.validate(tick)
         ious = {
             name: row["iou"] for name, row in scores["classes"].items() if row["iou"] is not None
         }

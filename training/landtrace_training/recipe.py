@@ -37,6 +37,8 @@ class ModelTable:
 class DataTable:
     classes: str = ""
     background: list[str] = field(default_factory=list)
+    unlabelled: dict[str, list[str]] = field(default_factory=dict)
+    skip: list[str] = field(default_factory=list)
     resample: bool = True
     split: Literal["place", "random-crops"] = "place"
     shares: list[float] = field(default_factory=lambda: [5.0, 1.0])
@@ -105,7 +107,13 @@ class OptimiserTable:
     clip: float = _key(0.0)
     dice: float = _key(0.0, 0, 10)
     crop_dice: float = _key(0.0, 0, 10)
+    outline: float = _key(1.0, 0, 10)
     distil: float = _key(1.0, 0, 100)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeacherTable:
+    megapixels: float = _key(0.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,6 +131,7 @@ class Recipe:
     sampling: SamplingTable = field(default_factory=SamplingTable)
     augmentation: AugmentationTable = field(default_factory=AugmentationTable)
     optimiser: OptimiserTable = field(default_factory=OptimiserTable)
+    teacher: TeacherTable = field(default_factory=TeacherTable)
     validation: ValidationTable = field(default_factory=ValidationTable)
 
 

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,18 +12,21 @@ from landtrace.errors import InputError
 from landtrace.legend import BACKGROUND, LandClass, class_key
 from landtrace.models import hub
 from landtrace.models.card import Card
-from landtrace.models.file import Model, load_base, load_model, untrained_network
+from landtrace.models.file import Model, load_base, untrained_network
 from landtrace_training.architectures import architecture
 from landtrace_training.recipe import ModelTable
 
 NEW_CLASS_HANDICAP = 2.0
 """How far a new class's logit starts below the background's."""
+OUTLINE_BIAS = -3.0
+"""A new outline output starts at about the share of pixels that lie on an outline."""
 
 
 def new_model(table: ModelTable, freeze: bool, **data: Any) -> Model:
     """`data` are the card's fields that come from the imagery and labels."""
     arch = architecture(table.arch)
-    settings, base = arch.settings | table.settings, arch.base if table.pretrained else None
+    settings = arch.settings | table.settings
+    base = arch.base if table.pretrained else None
     if freeze and not base:
         raise InputError(
             "--freeze-encoder needs a pretrained encoder. Use --from, or another --arch."
@@ -54,8 +56,8 @@ def new_model(table: ModelTable, freeze: bool, **data: Any) -> Model:
     return Model(card, network)
 
 
-def blended(model: Model, start: Mapping[str, Tensor], share: float) -> Model:
-    """A copy whose weights have gone this share of the way back to those at the `start`."""
+def interpolated(model: Model, start: Mapping[str, Tensor], share: float) -> Model:
+    """Weight interpolation: a copy that has gone this `share` of the way back to the `start`."""
     if not share:
         return model
     network = copy.deepcopy(model.network)
@@ -66,52 +68,41 @@ def blended(model: Model, start: Mapping[str, Tensor], share: float) -> Model:
 
 
 @torch.no_grad()
-def leaning(model: Model, lean: Mapping[str, float]) -> Model:
+def with_logit_bias(model: Model, amounts: Mapping[str, float]) -> Model:
     """A copy with these amounts added to the logits of the classes that they name."""
-    if not lean:
+    if not amounts:
         return model
-    keys, network = [entry.key for entry in model.card.classes], copy.deepcopy(model.network)
-    for name, amount in lean.items():
+    keys = [entry.key for entry in model.card.classes]
+    network = copy.deepcopy(model.network)
+    for name, amount in amounts.items():
         if class_key(name) not in keys:
             raise InputError(f"model.lean names {name}; the classes are {', '.join(keys)}.")
         network.head.get_parameter("bias")[keys.index(class_key(name))] += amount
     return Model(model.card, network)
 
 
-def teacher_of(pupil: Card, path: Path) -> Model:
-    """The model at `path`, if it sees and maps what the pupil does."""
-    teacher = load_model(path)
-    given, wanted = (
-        {
-            "classes": [entry.key for entry in card.classes],
-            "bands": list(card.bands),
-            "pixel size": card.pixel_size,
-        }
-        for card in (teacher.card, pupil)
-    )
-    for fact, value in wanted.items():
-        if given[fact] != value:
-            raise InputError(
-                f"--teacher {path.name} has the {fact} {given[fact]}, and the model in training has"
-                f" {value}. Train the teacher on the same data."
-            )
-    return teacher
-
-
 @torch.no_grad()
-def extended(original: Model, classes: tuple[LandClass, ...]) -> Model:
-    """The model with more classes after its own."""
-    card, known = replace(original.card, classes=classes, scores={}), len(original.card.classes)
-    if len(classes) == known:
+def extended(original: Model, classes: tuple[LandClass, ...], outline: bool) -> Model:
+    """The model with more classes after its own, and an outline output if it has or wants one."""
+    card = replace(original.card, classes=classes, scores={})
+    card = replace(card, outline=outline or card.outline)
+    known = len(original.card.classes)
+    if len(classes) == known and card.outline == original.card.outline:
         return Model(card, original.network)
-    like = next((n for n, entry in enumerate(classes[:known]) if entry.key == BACKGROUND), 0)
-    rows, state = [*range(known), *[like] * (len(classes) - known)], original.network.state_dict()
-    state |= {name: state[name][rows] for name in ("head.weight", "head.bias")}
+    background = next((n for n, entry in enumerate(classes[:known]) if entry.key == BACKGROUND), 0)
+    state = original.network.state_dict()
+    weight = state["head.weight"]
+    bias = state["head.bias"]
+    added = len(classes) - known
     # A new row that equalled the background's would send no gradient to the features.
-    state["head.weight"][known:] += (
-        torch.randn_like(state["head.weight"][known:]) * state["head.weight"].std()
-    )
-    state["head.bias"][known:] -= NEW_CLASS_HANDICAP
+    noise = torch.randn(added, *weight.shape[1:]) * weight.std()
+    weights = [weight[:known], weight[background] + noise, weight[known:]]
+    biases = [bias[:known], bias[background].expand(added) - NEW_CLASS_HANDICAP, bias[known:]]
+    if card.outline and not original.card.outline:
+        weights.append(torch.zeros_like(weight[:1]))
+        biases.append(torch.tensor([OUTLINE_BIAS]))
     network = untrained_network(card)
-    network.load_state_dict(state)
+    network.load_state_dict(
+        state | {"head.weight": torch.cat(weights), "head.bias": torch.cat(biases)}
+    )
     return Model(card, network)

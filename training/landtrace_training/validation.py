@@ -1,6 +1,7 @@
-"""Scoring a network on held-out sheets, through the engine's own fast path."""
+"""Scoring a network on held-out scenes, through the engine's own fast path."""
 
 import copy
+import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import groupby, islice
 from typing import Any
@@ -10,15 +11,16 @@ from numpy.typing import NDArray
 
 from landtrace.accuracy.scores import confusion_of, pixel_scores
 from landtrace.inference.blend import decide
-from landtrace.inference.device import Device, lanes_of
-from landtrace.inference.orientation import Orientation
-from landtrace.inference.predictor import TorchPredictor
-from landtrace.inference.runtime import Runtime
-from landtrace.inference.transfer import upload
+from landtrace.legend import BACKGROUND
 from landtrace.models.file import Model
 from landtrace.raster.grid import Box
-from landtrace_training.classes import Classes
-from landtrace_training.sheets import EMPTY, Sheet
+from landtrace.runtime.batching import Runtime
+from landtrace.runtime.device import Device, batches_in_flight
+from landtrace.runtime.orientation import Orientation
+from landtrace.runtime.predictor import TorchPredictor
+from landtrace.runtime.transfer import upload
+from landtrace_training.data.cache import EMPTY, CachedScene
+from landtrace_training.data.classes import Classes
 
 Bytes = NDArray[np.uint8]
 
@@ -31,25 +33,23 @@ class Validator:
 
     def __init__(
         self,
-        sheets: Sequence[Sheet],
+        scenes: Sequence[CachedScene],
         tile: int,
         megapixels: float,
         classes: Classes,
         unscored: Collection[str],
     ) -> None:
-        tiles = [sheet.within(box) for sheet in sheets for box in _even_tiles(sheet.box, tile)]
+        tiles = [scene.within(box) for scene in scenes for box in _even_tiles(scene.box, tile)]
         shuffled = [tiles[n] for n in np.random.default_rng(0).permutation(len(tiles))]
-        self.tiles, room = [], megapixels * 1e6
+        self.tiles = []
+        room = megapixels * 1e6
         for part in shuffled:
             if room > 0 and part.totals.any():
                 self.tiles.append(part)
                 room -= part.box.bottom * part.box.right
         self._names = [entry.name for entry in classes.classes]
         self._unscored = unscored
-        # A class with no labels cannot be told from the background here.
-        self._hidden = classes.unlabelled if "background" in classes.codes else []
-        background = classes.codes.get("background", 0)
-        self._read_as = [background if n in self._hidden else n for n in range(len(self._names))]
+        self._background = classes.codes.get(BACKGROUND, 0)
 
     def scores(self, model: Model, device: Device, tick: Callable[[], None]) -> dict[str, Any]:
         """The scores of `landtrace.accuracy.scores.pixel_scores`.
@@ -63,11 +63,11 @@ class Validator:
         return pixel_scores(confusion, self._names, self._unscored)
 
     def predictions(
-        self, model: Model, device: Device, tiles: Sequence[Sheet]
+        self, model: Model, device: Device, tiles: Sequence[CachedScene]
     ) -> Iterator[tuple[NDArray[Any], Bytes, Bytes]]:
         """Each tile's pixels (H, W, bands), labels and predicted class indices."""
         predictor = TorchPredictor(copy.deepcopy(model.network), device)
-        runtime = Runtime(model.card, predictor, device, lanes_of(device.where))
+        runtime = Runtime(model.card, predictor, device, batches_in_flight(device.where))
         where = device.where
         for _, alike in groupby(sorted(tiles, key=_shape), key=_shape):
             for some in _chunks(alike):
@@ -76,19 +76,25 @@ class Validator:
                     (upload(pixels, where).permute(2, 0, 1), upload(labels != EMPTY, where))
                     for pixels, labels in cuts
                 ]
-                for cut, odds in zip(cuts, runtime.predict(seen, [Orientation()]), strict=True):
-                    yield *cut, decide(odds, self._read_as)[0].cpu().numpy()
+                predicted = runtime.predict(seen, [Orientation()])
+                for tile, cut, probabilities in zip(some, cuts, predicted, strict=True):
+                    classes, _ = decide(probabilities[: len(self._names)], self._read_as(tile))
+                    yield *cut, classes.cpu().numpy()
+
+    def _read_as(self, tile: CachedScene) -> list[int]:
+        """What each class counts as. One with no labels cannot be told from the background."""
+        return [self._background if n in tile.unlabelled else n for n in range(len(self._names))]
 
 
-def _shape(tile: Sheet) -> tuple[int, int]:
+def _shape(tile: CachedScene) -> tuple[int, int]:
     return tile.box.shape
 
 
-def _chunks(tiles: Iterator[Sheet]) -> Iterator[list[Sheet]]:
+def _chunks(tiles: Iterator[CachedScene]) -> Iterator[list[CachedScene]]:
     return ([first, *islice(tiles, CHUNK - 1)] for first in tiles)
 
 
 def _even_tiles(box: Box, tile: int) -> Iterator[Box]:
     """Tiles of one size with no overlap, and no sliver at the end."""
-    height, width = (-(-side // -(-side // tile)) for side in box.shape)
+    height, width = (math.ceil(side / math.ceil(side / tile)) for side in box.shape)
     return box.split(height, width)

@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from landtrace.accuracy.objects import SIZE_EDGES, count_objects
 from landtrace.accuracy.scores import Counts, confusion_of
+from landtrace.core.progress import Progress
+from landtrace.core.threads import helpers, read_ahead
 from landtrace.labels.base import Codes, PlacedLabels
 from landtrace.legend import BACKGROUND, NODATA
-from landtrace.progress import Progress
 from landtrace.raster.grid import Box, Grid
-from landtrace.threads import helpers, read_ahead
-from landtrace.vector.area import mask_of
-from landtrace.vector.join import Joiner
-from landtrace.vector.trace import Pieces, trace_block
+from landtrace.vector.io.area import mask_of
+from landtrace.vector.polygonise.join import Joiner
+from landtrace.vector.polygonise.trace import Pieces, trace_block
 
 BLOCK = 2048
 BOUNDARY_METRES = 1.5

@@ -11,11 +11,11 @@ from typing import Annotated, Any, Protocol
 
 import typer
 
-from landtrace.cli.process import prepare_process
 from landtrace.cli.running import GRACE, explain, leave, logging_to, run_until, to_json
+from landtrace.core.process import prepare_process
+from landtrace.core.progress import Progress
 from landtrace.errors import Cancelled, InputError, LandtraceError
 from landtrace.options import DeviceOptions, Option, Options, flag_of
-from landtrace.progress import Progress
 
 _TYPES = {"integer": int, "number": float}
 

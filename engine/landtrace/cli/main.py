@@ -2,7 +2,6 @@
 
 import os
 import sys
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,12 +9,15 @@ import typer
 
 import landtrace
 from landtrace.cli.command import Result, command
-from landtrace.cli.running import leave
+from landtrace.cli.running import TRAINING_GRACE, leave
 from landtrace.options import (
+    DEFAULT_MODEL,
     AssessOptions,
     CompareOptions,
     DeviceOptions,
+    OutputOptions,
     SegmentOptions,
+    TrainOptions,
     VectoriseOptions,
 )
 
@@ -28,7 +30,11 @@ app = typer.Typer(
 )
 
 VECTOR_FORMATS = ".gpkg, .fgb, .geojson or .shp"
-MODEL_HELP = "msnet, mfpinet, or a .safetensors or .onnx file."
+MODEL_HELP = "mfpinet, msnet, dino, or a .safetensors or .onnx file."
+DATA_HELP = "Rasters with --labels, folders with images/ and masks/, or a known data set's folder."
+LABELS_HELP = (
+    "Polygons of one class, polygons with a class field, or a label raster. May be repeated."
+)
 
 
 def _output(metavar: str, help: str) -> Any:
@@ -59,7 +65,7 @@ def root(
 
 
 @app.command()
-@command()
+@command(OutputOptions)
 def demo(
     output: Annotated[Path, _output("DIR", "The folder to write to.")] = Path("landtrace-demo"),
     model: Annotated[str, typer.Option(metavar="NAME|FILE", help=MODEL_HELP)] = "msnet",
@@ -83,7 +89,7 @@ def segment(
     probabilities: Annotated[
         Path | None, typer.Option(metavar="P.tif", help="Also write each class's probability.")
     ] = None,
-    model: Annotated[str, typer.Option(metavar="NAME|FILE", help=MODEL_HELP)] = "msnet",
+    model: Annotated[str, typer.Option(metavar="NAME|FILE", help=MODEL_HELP)] = DEFAULT_MODEL,
     aoi: Annotated[str | None, _aoi("Map only inside these polygons.")] = None,
     **options: Any,
 ) -> Result:
@@ -152,9 +158,9 @@ def info(model: Annotated[str, _argument("MODEL", MODEL_HELP)], **options: Any) 
 
 
 @app.command()
-@command()
+@command(OutputOptions)
 def export(
-    model: Annotated[str, _argument("MODEL", "msnet, mfpinet, or a .safetensors file.")],
+    model: Annotated[str, _argument("MODEL", "mfpinet, msnet, dino, or a .safetensors file.")],
     output: Annotated[Path, _output("M.onnx", "The ONNX file to write.")],
     **options: Any,
 ) -> Result:
@@ -166,7 +172,7 @@ def export(
 @command(DeviceOptions)
 def doctor(
     fetch: Annotated[
-        bool, typer.Option("--fetch", help="Download MFPI-Net's base weights, for offline use.")
+        bool, typer.Option("--fetch", help="Download the starters' base weights, for offline use.")
     ] = False,
     **options: Any,
 ) -> Result:
@@ -174,8 +180,75 @@ def doctor(
     return landtrace.doctor(fetch=fetch, **options)
 
 
-for entry in entry_points(group="landtrace.commands"):
-    app.command(entry.name)(entry.load())
+@app.command()
+@command(TrainOptions, TRAINING_GRACE)
+def train(
+    data: Annotated[list[str], typer.Argument(metavar="DATA...", help=DATA_HELP)],
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="MODEL.safetensors", help="The model to write."),
+    ],
+    labels: Annotated[
+        list[str] | None, typer.Option(metavar="[NAME=]FILE[:LAYER]", help=LABELS_HELP)
+    ] = None,
+    val: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="DATA",
+            help="Validate on this. By default, a sixth of DATA is held out by place.",
+        ),
+    ] = None,
+    footprints: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE[:LAYER]",
+            help="Single buildings, for the outlines where labels are masks. May be repeated.",
+        ),
+    ] = None,
+    aoi: Annotated[
+        str | None,
+        typer.Option(metavar="FILE[:LAYER]", help="The polygons in which the labels are complete."),
+    ] = None,
+    arch: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Start a new model, such as mfpinet, msnet, dino or unet."
+        ),
+    ] = None,
+    from_model: Annotated[
+        str | None,
+        typer.Option("--from", metavar="MODEL", help="Fine-tune a starter or a model file."),
+    ] = None,
+    teacher: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODEL", help="Also learn from this model, even on imagery with no labels."
+        ),
+    ] = None,
+    recipe: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|FILE.toml",
+            help="How to train. By default, 'fine-tune' with --from, else 'default'.",
+        ),
+    ] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Change one key of the recipe. May be repeated."
+        ),
+    ] = None,
+    **options: Any,
+) -> Result:
+    """Train a model, or fine-tune one, on labelled imagery."""
+    lists: dict[str, Any] = {
+        "labels": labels or (),
+        "val": val or (),
+        "footprints": footprints or (),
+        "changes": changes or (),
+    }
+    models: dict[str, Any] = {"arch": arch, "from_model": from_model, "teacher": teacher}
+    return landtrace.train(data, output, aoi=aoi, recipe=recipe, **models, **lists, **options)
 
 
 def main() -> None:

@@ -12,9 +12,9 @@ from concurrent import futures
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, TypeVar
 
+from landtrace.core.progress import Progress
+from landtrace.core.threads import in_background
 from landtrace.errors import Cancelled
-from landtrace.progress import Progress
-from landtrace.threads import in_background
 
 Result = TypeVar("Result")
 

@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import landtrace
-from landtrace.cli.process import prepare_process
 from landtrace.cli.running import (
     GRACE,
     TRAINING_GRACE,
@@ -27,6 +26,7 @@ from landtrace.cli.running import (
     run_until,
     to_json,
 )
+from landtrace.core.process import prepare_process
 from landtrace.errors import Cancelled, LandtraceError
 
 IDLE_SECONDS = 90
@@ -71,7 +71,7 @@ def main() -> None:
         try:
             request = inbox.get(timeout=IDLE_SECONDS)
         except queue.Empty:
-            if loading := sys.modules.get("landtrace.inference.loading"):
+            if loading := sys.modules.get("landtrace.runtime.loading"):
                 loading.release_runtimes()
             request = inbox.get()
         if request:
@@ -116,7 +116,7 @@ def _decoded(arguments: dict[str, Any]) -> dict[str, Any]:
     if isinstance(arguments.get("aoi"), list):
         import shapely
 
-        from landtrace.vector.read import Polygons, repaired
+        from landtrace.vector.io.read import Polygons, repaired
 
         arguments["aoi"] = [
             Polygons(area["name"], repaired(shapely.from_wkb(area["wkb"])), area["crs"])
@@ -126,7 +126,7 @@ def _decoded(arguments: dict[str, Any]) -> dict[str, Any]:
         ]
     for name in ("vectors", "output"):
         if isinstance(arguments.get(name), list):
-            from landtrace.vector.layers import VectorOutput
+            from landtrace.vector.io.layers import VectorOutput
 
             arguments[name] = [
                 VectorOutput(Path(o["path"]), o["layer"], tuple(o["classes"]))

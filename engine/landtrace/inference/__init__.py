@@ -1,1 +1,1 @@
-"""Inference: the plan of blocks and tiles, the device runtime and the pipeline."""
+"""Tiled inference: the plan, blocks, blending, the block store and the executors."""

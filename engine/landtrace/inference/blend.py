@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from landtrace.raster.grid import Box
-from landtrace.raster.resample import Resampler
 
 
 def tile_weights(shape: tuple[int, int], overlap: int) -> Tensor:
@@ -22,18 +21,19 @@ def tile_weights(shape: tuple[int, int], overlap: int) -> Tensor:
 
 
 def blend(
-    tiles: Sequence[tuple[Box, Tensor]], weights: Tensor, block: Box, to_input: Resampler
+    tiles: Sequence[tuple[Box, Tensor]], weights: Tensor, region: Box, classes: int
 ) -> Tensor:
-    """Tiles' probabilities to the block's probabilities (classes, H, W) on the input's grid."""
-    region = to_input.needs(block)
+    """The weighted mean (outputs, H, W) of tiles' probabilities over a region of their grid.
+
+    The first `classes` outputs are the classes'. Where no tile reaches, all are 0.
+    """
     sums = weights.new_zeros((len(tiles[0][1]), *region.shape))
     for tile, probabilities in tiles:
         part = tile.clipped(region)
         own = part.within(tile)
         sums[:, *part.within(region)].addcmul_(probabilities[:, *own], weights[own])
     # Each tile's probabilities add up to 1, so their sum over the classes is the total weight.
-    sums /= sum(sums[1:], start=sums[0]).clamp(min=1e-30)
-    return to_input.apply(sums, region, block)
+    return sums.div_(sum(sums[1:classes], start=sums[0]).clamp(min=1e-30))
 
 
 def decide(probabilities: Tensor, ids: Sequence[int]) -> tuple[Tensor, Tensor]:

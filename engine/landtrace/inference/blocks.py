@@ -15,19 +15,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from landtrace.core.threads import TICK, OrderedExecutor, helpers, read_ahead
 from landtrace.inference.blend import blend, decide, tile_weights
-from landtrace.inference.orientation import EVERY_WAY, Orientation, upright
 from landtrace.inference.plan import Plan
-from landtrace.inference.runtime import Runtime, Tile
 from landtrace.inference.store import Arrays, BlockStore
-from landtrace.inference.transfer import download, upload
 from landtrace.legend import NODATA
 from landtrace.options import SegmentOptions
 from landtrace.raster.collar import Mask
 from landtrace.raster.grid import Box
 from landtrace.raster.scene import Patch, Scene
-from landtrace.threads import TICK, Crew, helpers, read_ahead
-from landtrace.vector.area import mask_of
+from landtrace.runtime.batching import Runtime, Tile
+from landtrace.runtime.orientation import EVERY_WAY, Orientation, upright
+from landtrace.runtime.transfer import download, upload
+from landtrace.vector.io.area import mask_of
 
 PROBABILITY_STEPS = 4096
 """Probabilities are rounded to so many steps, which halves their file."""
@@ -35,6 +35,8 @@ PROBABILITY_STEPS = 4096
 Item = TypeVar("Item")
 Report = Callable[[Box, float], None]
 """Told how much of a block is done; 1 means that it is stored. Raising stops the work."""
+Worker = Callable[[Report], None]
+"""Computes its share of a job's blocks."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def run_blocks(task: Task, blocks: Sequence[Box], runtime: Runtime, report: Repo
         return step, _cut(patch, step.fresh, device) if patch else {}
 
     with (
-        closing(Crew[None](threads)) as writers,
+        closing(OrderedExecutor[None](threads)) as writers,
         read_ahead(read, _steps(task.plan, blocks), threads) as steps,
         closing(_predictions(steps, runtime, views)) as predictions,
     ):
@@ -101,7 +103,9 @@ def run_blocks(task: Task, blocks: Sequence[Box], runtime: Runtime, report: Repo
             parts = [(tile, predicted[tile]) for tile in step.tiles if tile in predicted]
             rasters = {}
             if parts:
-                rasters = _decide(task, blend(parts, weights, step.block, scene.to_input))
+                region = scene.to_input.needs(step.block)
+                blended = blend(parts, weights, region, len(task.ids))[: len(task.ids)]
+                rasters = _decide(task, scene.to_input.apply(blended, region, step.block))
             for tile in step.spent:
                 predicted.pop(tile, None)
             writers.submit(_store, task, step.block, download(rasters), report)
@@ -202,8 +206,8 @@ def _store(task: Task, block: Box, arriving: Callable[[], Arrays], report: Repor
     counts = [np.count_nonzero(classes == value) if rasters else 0 for value in task.ids]
     record = {"counts": np.array(counts)}
     if task.codebook is not None:
-        from landtrace.vector.tracing import Tracing
+        from landtrace.vector.polygonise.block import TracedBlock
 
-        record |= Tracing.of(classes, task.codebook, block, confidence).to_arrays()
+        record |= TracedBlock.of(classes, task.codebook, block, confidence).to_arrays()
     task.store.save(block, rasters, record)
     report(block, 1.0)

@@ -7,14 +7,14 @@ from concurrent.futures import CancelledError
 from dataclasses import replace
 from pathlib import Path
 
+from landtrace.core.threads import TICK
 from landtrace.errors import InputError, LandtraceError
-from landtrace.inference.blocks import Report, Task, run_blocks
-from landtrace.inference.device import choose_devices
-from landtrace.inference.executors import Worker, run_side
-from landtrace.inference.loading import runtime_for
+from landtrace.inference.blocks import Report, Task, Worker, run_blocks
+from landtrace.inference.plan import run_side
 from landtrace.raster.grid import Box
 from landtrace.raster.source import gdal_settings
-from landtrace.threads import TICK
+from landtrace.runtime.device import choose_devices
+from landtrace.runtime.loading import runtime_for
 
 try:
     import distributed

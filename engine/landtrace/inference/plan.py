@@ -15,7 +15,7 @@ from landtrace.options import SegmentOptions
 from landtrace.raster.grid import Box
 from landtrace.raster.pyramid import COG_TILE
 from landtrace.raster.scene import Scene
-from landtrace.vector.area import outline_of, pixels_of
+from landtrace.vector.io.area import outline_of, pixels_of
 
 SMALLEST_TILE = 128
 BLOCK_BYTES = 160 * 2**20
@@ -136,3 +136,11 @@ def _default_block_size(scale: float, classes: int) -> int:
     """About 2,048 model pixels, in whole tiles of the output."""
     affordable = math.sqrt(BLOCK_BYTES / (4 * classes)) * min(1, scale)
     return max(1, int(min(2048 * scale * 1.01, affordable) / COG_TILE)) * COG_TILE
+
+
+def run_side(blocks: int, workers: int) -> int:
+    """The side of a run, in blocks.
+
+    Large runs share more tiles; several runs a worker keep all of them busy to the end.
+    """
+    return max(1, min(8, math.isqrt(blocks // (4 * workers))))

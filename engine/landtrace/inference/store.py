@@ -1,7 +1,5 @@
 """Finished blocks on disk: what a job resumes from, and what a cluster hands back."""
 
-import os
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +9,7 @@ import pyarrow as pa
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from landtrace.core.files import atomic_path
 from landtrace.errors import LandtraceError
 from landtrace.raster.grid import Box
 
@@ -50,14 +49,9 @@ class BlockStore:
             packed = pa.compress(np.ascontiguousarray(values), "zstd")
             arrays[f"{kind}.zstd"] = np.frombuffer(packed, np.uint8)
             arrays[f"{kind}.form"] = np.zeros(len(values), values.dtype)
-        # A lost worker's block may be written twice at once, so each draft has its own name.
-        draft = self.folder / f"{uuid.uuid4().hex}.part"
         try:
-            with draft.open("wb") as file:
-                file.write(safetensors.numpy.save(arrays))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._path(block))
+            with atomic_path(self._path(block)) as draft:
+                draft.write_bytes(safetensors.numpy.save(arrays))
         except OSError as error:
             raise LandtraceError(
                 f"Cannot write to {self.folder.parent}: {error.strerror}."

@@ -11,8 +11,8 @@ from landtrace.options import LabelOptions
 from landtrace.raster.classes import ClassRaster
 from landtrace.raster.grid import Grid
 from landtrace.raster.source import Source
-from landtrace.vector.read import polygon_layers
-from landtrace.vector.write import DRIVERS
+from landtrace.vector.io.read import polygon_layers
+from landtrace.vector.io.write import DRIVERS
 
 
 def is_vector(spec: str | Path) -> bool:

@@ -16,8 +16,8 @@ from landtrace.labels.base import Codes
 from landtrace.legend import BACKGROUND, NODATA, class_key
 from landtrace.options import LabelOptions
 from landtrace.raster.grid import Box, Grid
-from landtrace.vector.area import burn, in_pixels, outline_of, pixels_of
-from landtrace.vector.read import (
+from landtrace.vector.io.area import burn, in_pixels, outline_of, pixels_of
+from landtrace.vector.io.read import (
     Polygons,
     choose_layer,
     polygon_layers,

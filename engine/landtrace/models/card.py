@@ -1,11 +1,9 @@
 """A model's card: all that is needed to use its weights. Reading it needs no torch."""
 
-import hashlib
 import json
 import math
 import re
 from dataclasses import asdict, dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +12,11 @@ from safetensors import SafetensorError, safe_open
 from landtrace.errors import InputError
 from landtrace.legend import NODATA, LandClass
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+FORMAT_1_SETTINGS = {"msnet": {"compact": True}, "mfpinet": {"shift_last_stage": False}}
+"""The settings under which each network has the function that it had in format 1."""
 METADATA_KEY = "landtrace"
-STARTERS = ("msnet", "mfpinet")
+STARTERS = ("msnet", "mfpinet", "dino")
 MAX_BANDS = 512
 MAX_TILE_SIZE = 4096
 WHITE = 255
@@ -37,6 +37,7 @@ class Card:
     """`mean` and `std` are per band, on a scale where black is 0 and white is 1.
 
     `pixel_size` is in ground metres; a model without one sees every raster as it is.
+    `outline` marks a network with one more output, for the outlines of buildings.
     `fixed_tile` marks a network that takes no other tile size.
     `base` is set if the file holds only the weights that were trained.
     """
@@ -49,6 +50,7 @@ class Card:
     std: tuple[float, ...]
     pixel_size: float | None
     tile_size: int
+    outline: bool = False
     base: BaseWeights | None = None
     scores: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)
@@ -100,19 +102,6 @@ def is_onnx(path: Path) -> bool:
     return path.suffix.lower() == ".onnx"
 
 
-def checksum(path: Path) -> str:
-    """A file's SHA-256, worked out again only if the file has changed."""
-    status = path.stat()
-    stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-    return _checksum(path.resolve(), stamp)
-
-
-@lru_cache(maxsize=8)
-def _checksum(path: Path, stamp: object) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def damaged(path: Path, cause: object) -> InputError:
     """The error for a file that is not a sound model."""
     return InputError(
@@ -121,13 +110,8 @@ def damaged(path: Path, cause: object) -> InputError:
     )
 
 
-def read_card(model: str | Path) -> Card:
-    """The card of a starter's name or of a model file."""
-    path = model_path(model)
-    if is_onnx(path):
-        from landtrace.models.onnx import onnx_card
-
-        return onnx_card(path)
+def read_safetensors_card(path: Path) -> Card:
+    """The card in a `.safetensors` file's metadata."""
     try:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
@@ -145,13 +129,16 @@ class NewerFormatError(ValueError):
 
 
 def parse_card(text: str) -> Card:
-    """The inverse of `Card.to_json`."""
+    """The inverse of `Card.to_json`. A card of an earlier format is migrated."""
     stored = json.loads(text)
     if stored["format_version"] > FORMAT_VERSION:
         raise NewerFormatError(
             f"it has the newer format version {stored['format_version']}, and this Landtrace reads"
             f" up to {FORMAT_VERSION}. Upgrade Landtrace"
         )
+    if stored["format_version"] == 1:
+        stored["settings"] = FORMAT_1_SETTINGS.get(stored["network"], {}) | stored["settings"]
+        stored["format_version"] = 2
     stored |= {name: tuple(stored[name]) for name in ("bands", "mean", "std", "credits")}
     stored["classes"] = tuple(LandClass(**entry) for entry in stored["classes"])
     stored["base"] = stored["base"] and BaseWeights(**stored["base"])

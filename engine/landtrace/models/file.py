@@ -11,7 +11,15 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from landtrace.models.card import METADATA_KEY, BaseWeights, Card, damaged, model_path, read_card
+from landtrace.core.files import atomic_path
+from landtrace.models.card import (
+    METADATA_KEY,
+    BaseWeights,
+    Card,
+    damaged,
+    model_path,
+    read_safetensors_card,
+)
 from landtrace.networks import Network, build_network
 
 MAX_BASE_PARAMETERS = 150_000_000
@@ -27,12 +35,15 @@ class Model:
 
 def untrained_network(card: Card) -> Network:
     """The network that a card describes, with random weights."""
-    return build_network(card.network, len(card.bands), len(card.classes), card.settings)
+    return build_network(
+        card.network, len(card.bands), len(card.classes), card.settings, outline=card.outline
+    )
 
 
 def load_model(model: str | Path) -> Model:
     """Load a starter by name, or a model file, in float32 on the CPU."""
-    path, card = model_path(model), read_card(model)
+    path = model_path(model)
+    card = read_safetensors_card(path)
     try:
         stored = load_file(path)
         accounted = sum(tensor.numel() for tensor in stored.values())
@@ -74,7 +85,8 @@ def save_model(model: Model, path: Path) -> None:
         name: (tensor.half() if tensor.ndim > 1 else tensor).cpu().contiguous()
         for name, tensor in _stored_state(model.network, model.card).items()
     }
-    path.write_bytes(save(state, {METADATA_KEY: model.card.to_json()}))
+    with atomic_path(path) as draft:
+        draft.write_bytes(save(state, {METADATA_KEY: model.card.to_json()}))
 
 
 def _stored_state(network: Network, card: Card) -> dict[str, Tensor]:

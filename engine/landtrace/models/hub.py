@@ -7,8 +7,9 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors.torch import load_file
 from torch import Tensor
 
+from landtrace.core.files import checksum
 from landtrace.errors import LandtraceError
-from landtrace.models.card import BaseWeights, checksum
+from landtrace.models.card import BaseWeights
 
 log = logging.getLogger(__name__)
 

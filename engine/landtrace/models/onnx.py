@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from landtrace.core.files import FileStamp, file_stamp
 from landtrace.errors import InputError, LandtraceError
 from landtrace.legend import BACKGROUND, legend
 from landtrace.models.card import MAX_BANDS, MAX_TILE_SIZE, METADATA_KEY, Card, parse_card
@@ -33,13 +34,12 @@ MAX_FIXED_BATCH = 64
 
 def onnx_card(path: Path) -> Card:
     """A card made from an ONNX file's metadata and from a trial run."""
-    status = path.stat()
-    return _card(path.resolve(), (status.st_size, status.st_mtime_ns))
+    return _card(file_stamp(path))
 
 
 @lru_cache(maxsize=4)
-def _card(path: Path, stamp: tuple[int, int]) -> Card:
-    return OnnxPredictor(path, torch.device("cpu")).card
+def _card(stamp: FileStamp) -> Card:
+    return OnnxPredictor(stamp.path, torch.device("cpu")).card
 
 
 class OnnxPredictor:

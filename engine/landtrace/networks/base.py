@@ -1,26 +1,40 @@
 """What every network offers to inference and training."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from landtrace.networks.layers import Foldable
 
 STRIDE = 32
-"""Every network halves its input five times."""
+"""Inputs are padded to a multiple of this, which is the coarsest stride of any network."""
 
 
 class Network(nn.Module):
-    """Standardised pixels (N, bands, H, W) to logits (N, classes, H, W), at any H and W."""
+    """Standardised pixels (N, bands, H, W) to logits (N, outputs, H, W), at any H and W."""
 
     head: nn.Conv2d
-    """The last layer, with one output a class."""
+    """The last layer, with one row of weights for each output."""
+    outline = False
+    """Whether the last output is no class, but the outlines of buildings."""
     inherited: frozenset[str] = frozenset()
     """The parameters that stay as the base weights have them, so that no model file holds them."""
 
-    def __init__(self, bands: int, classes: int) -> None:
+    def __init__(self, bands: int, outputs: int) -> None:
         super().__init__()
         self.bands = bands
-        self.classes = classes
+        self.outputs = outputs
+
+    @property
+    def classes(self) -> int:
+        return self.outputs - int(self.outline)
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """The softmax of the classes' logits, followed by the sigmoid of the outline's."""
+        logits = logits.float().contiguous()
+        if not self.outline:
+            return logits.softmax(1)
+        return torch.cat([logits[:, :-1].softmax(1), logits[:, -1:].sigmoid()], dim=1)
 
     def forward(self, pixels: Tensor) -> Tensor:
         height, width = pixels.shape[-2:]

@@ -117,6 +117,22 @@ class LowRankLinear(nn.Linear, Foldable):
             self.folded = True
 
 
+def add_low_rank_updates(blocks: nn.Module, rank: int) -> None:
+    """Turn every linear layer of `blocks` into a `LowRankLinear`, in place."""
+    for name, module in list(blocks.named_modules()):
+        if isinstance(module, nn.Linear):
+            blocks.set_submodule(name, LowRankLinear(module, rank))
+
+
+def box_mean(planes: Tensor, side: int) -> Tensor:
+    """A box filter of an odd `side`. Sums of shifted views are quicker than average pooling."""
+    sums = functional.pad(planes.float().contiguous(), (side // 2,) * 4, "replicate")
+    for axis in (2, 3):
+        views = [sums.narrow(axis, shift, planes.shape[axis]) for shift in range(side)]
+        sums = sum(views[1:], start=views[0])
+    return sums / side**2
+
+
 def resize(x: Tensor, like: Tensor) -> Tensor:
     """Resize `x` bilinearly to the height and width of `like`."""
     return functional.interpolate(x, like.shape[-2:], mode="bilinear")

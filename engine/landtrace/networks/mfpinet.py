@@ -1,7 +1,7 @@
 """MFPI-Net: A Multi-Scale Feature Perception and Interaction Network.
 
 Section and equation numbers are the paper's. docs/networks.md lists the choices made where it
-is silent.
+is silent, and the departures from it.
 """
 
 from collections.abc import Sequence
@@ -134,13 +134,13 @@ class MFPINet(Network):
     """MFPI-Net (section 3). The three switches give Table 3's ablations A to H.
 
     `widths` are the decoder's, at strides 32 to 2; by default they follow the encoder's.
-    `frozen_encoder` and `adapter_rank` are explained at `SwinEncoder`.
+    `SwinEncoder` explains `frozen_encoder`, `adapter_rank` and `shift_last_stage`.
     """
 
     def __init__(
         self,
         bands: int,
-        classes: int,
+        outputs: int,
         *,
         encoder: str = "swin_b",
         widths: Sequence[int] | None = None,
@@ -148,12 +148,15 @@ class MFPINet(Network):
         drop_path: float = 0.3,
         frozen_encoder: bool = False,
         adapter_rank: int = 0,
+        shift_last_stage: bool = True,
         ddrasd: bool = True,
         mcfem: bool = True,
         cprfm: bool = True,
     ) -> None:
-        super().__init__(bands, classes)
-        self.encoder = SwinEncoder(bands, encoder, drop_path, frozen_encoder, adapter_rank)
+        super().__init__(bands, outputs)
+        self.encoder = SwinEncoder(
+            bands, encoder, drop_path, frozen_encoder, adapter_rank, shift_last_stage
+        )
         deepest, *skip_widths = [*reversed(self.encoder.widths), bands]
         widths = widths or [deepest >> level for level in range(len(DDRA_FIELDS))]
         block_inputs = [deepest, *(width if cprfm else 2 * width for width in widths[1:])]
@@ -177,7 +180,7 @@ class MFPINet(Network):
             for inputs, width, stride in zip(skip_widths, widths[1:], (1, 1, 1, 2), strict=True)
         )
         self.fusions = nn.ModuleList(CPRFM(w) if cprfm else Concatenation() for w in widths[1:])
-        self.head = nn.Conv2d(widths[-1], classes, 1)
+        self.head = nn.Conv2d(widths[-1], outputs, 1)
         # Some thirty layers with no shortcut lie between the encoder and the head. They learn
         # far sooner if each starts close to linear, and looking at its own position.
         for layer in self.modules():

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from landtrace.networks.layers import LowRankLinear
+from landtrace.networks.layers import add_low_rank_updates
 
 VARIANTS = {
     "swin_t": "swin_tiny_patch4_window7_224",
@@ -18,9 +18,20 @@ class SwinEncoder(nn.Module):
 
     With `frozen`, the backbone's weight matrices stay as pretrained. Its norms and biases still
     train, as does an update of rank `rank` to each block's linear layers.
+
+    Without `shift_last_stage`, the fourth stage's windows never shift. That is how the pretrained
+    weights were trained, since at 224 pixels that stage is a single window.
     """
 
-    def __init__(self, bands: int, variant: str, drop_path: float, frozen: bool, rank: int) -> None:
+    def __init__(
+        self,
+        bands: int,
+        variant: str,
+        drop_path: float,
+        frozen: bool,
+        rank: int,
+        shift_last_stage: bool,
+    ) -> None:
         import timm  # takes seconds, and MSNet does not need it
 
         super().__init__()
@@ -33,6 +44,7 @@ class SwinEncoder(nn.Module):
             num_classes=0,
             drop_path_rate=drop_path,
             strict_img_size=False,
+            always_partition=shift_last_stage,
         )
         self.swin.norm = nn.Identity()
         self.widths: list[int] = [stage["num_chs"] for stage in self.swin.feature_info]
@@ -41,9 +53,8 @@ class SwinEncoder(nn.Module):
             for parameter in self.swin.layers.parameters():
                 parameter.requires_grad_(parameter.ndim == 1)
         if rank:
-            for name, module in list(self.swin.named_modules()):
-                if isinstance(module, nn.Linear) and ".blocks." in name:
-                    self.swin.set_submodule(name, LowRankLinear(module, rank))
+            for stage in self.swin.layers:
+                add_low_rank_updates(stage.blocks, rank)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         x = self.swin.patch_embed(pixels)  # (N, H/4, W/4, C)

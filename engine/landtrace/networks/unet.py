@@ -1,4 +1,4 @@
-"""A U-Net on one of timm's encoders: other tools' baseline, and the starters' teacher."""
+"""A U-Net on one of timm's encoders: other tools' baseline."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ class UNet(Network):
     def __init__(
         self,
         bands: int,
-        classes: int,
+        outputs: int,
         *,
         encoder: str = "resnet34",
         drop_path: float = 0.0,
@@ -28,7 +28,7 @@ class UNet(Network):
     ) -> None:
         import timm
 
-        super().__init__(bands, classes)
+        super().__init__(bands, outputs)
         if encoder not in ENCODERS:
             raise ValueError(f"unknown encoder {encoder!r}; expected one of {', '.join(ENCODERS)}")
         create: Any = timm.create_model  # its result has attributes that nn.Module does not declare
@@ -50,7 +50,7 @@ class UNet(Network):
                 [deepest, *DECODER_WIDTHS], skips, DECODER_WIDTHS, strict=False
             )
         )
-        self.head = nn.Conv2d(DECODER_WIDTHS[-1], classes, 3, padding=1)
+        self.head = nn.Conv2d(DECODER_WIDTHS[-1], outputs, 3, padding=1)
 
     @property
     def backbone(self) -> nn.Module:

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from rasterio.io import DatasetReader
 
+from landtrace.core.threads import helpers
 from landtrace.raster.grid import Box
-from landtrace.threads import helpers
 
 # Not VRT: its handles may share their sources, if one thread opened them.
 RANDOM_DRIVERS = ("GTiff", "JP2OpenJPEG", "HFA")

@@ -18,10 +18,10 @@ from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
+from landtrace.core.threads import Item, Result, helpers
 from landtrace.errors import InputError, UnknownFormatError
 from landtrace.raster.grid import Box, Grid
 from landtrace.raster.handles import SharedHandles
-from landtrace.threads import Item, Result, helpers
 
 GDAL_SETTINGS = {
     "GDAL_CACHEMAX": 384 * 2**20,  # GDAL's own default grows with the machine's memory

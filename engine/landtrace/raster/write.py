@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
+from landtrace.core.staging import Staging
+from landtrace.core.threads import OrderedExecutor, helpers
 from landtrace.errors import InputError, LandtraceError
 from landtrace.legend import NODATA, LandClass
-from landtrace.outputs import Staging
 from landtrace.raster.classmap import classes_tag, write_attribute_table
 from landtrace.raster.cog import Tags, read_tags, write_cog
 from landtrace.raster.grid import Box, Grid
 from landtrace.raster.pyramid import COG_TILE, Pyramid
 from landtrace.raster.source import gdal_settings
-from landtrace.threads import Crew, helpers
 
 SIDECARS = (".aux.xml", ".ovr", ".msk", ".vat.dbf")
 
@@ -48,7 +48,7 @@ class RasterFile:
         scratch = staging.scratch(path.resolve()) / "tiles"
         with self._writing():
             self._pyramid = Pyramid(grid.box.shape, self._nodata, scratch)
-        self._crew: Crew[None] = Crew(helpers())
+        self._crew: OrderedExecutor[None] = OrderedExecutor(helpers())
 
     def add(self, box: Box, values: Callable[[], NDArray[Any]]) -> None:
         """Have a thread fetch a block's values (bands, H, W) and compress them."""

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from landtrace.jit import kernel
+from landtrace.core.jit import kernel
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from landtrace.threads import cores
+from landtrace.core.threads import cores
 
 PART = 1000
 

@@ -12,20 +12,20 @@ import pyarrow as pa
 import shapely
 from numpy.typing import NDArray
 
+from landtrace.core.staging import Staging
+from landtrace.core.threads import helpers
 from landtrace.legend import NODATA, LandClass
 from landtrace.options import ShapeOptions
-from landtrace.outputs import Staging
 from landtrace.raster.grid import Box, Grid
 from landtrace.style import polygon_style
-from landtrace.threads import helpers
-from landtrace.vector.draw import Draughtsman
-from landtrace.vector.join import Joiner
-from landtrace.vector.layers import VectorOutput, WrittenLayer
-from landtrace.vector.settle import Features, Shape
-from landtrace.vector.spool import Spool
-from landtrace.vector.trace import Bytes
-from landtrace.vector.tracing import Tracing
-from landtrace.vector.write import Layer, VectorFile
+from landtrace.vector.io.layers import VectorOutput, WrittenLayer
+from landtrace.vector.io.spool import Spool
+from landtrace.vector.io.write import Layer, VectorFile
+from landtrace.vector.polygonise.block import TracedBlock
+from landtrace.vector.polygonise.join import Joiner
+from landtrace.vector.polygonise.trace import Bytes
+from landtrace.vector.regularise.overlaps import Features, Shape
+from landtrace.vector.regularise.regulariser import Regulariser
 
 SCHEMA = pa.schema(
     {
@@ -67,8 +67,8 @@ class Vectoriser:
         }
         buildings = [code for code, c in enumerate(self.classes, 1) if c.is_a("building")]
         self._joiner, self._open = Joiner(blocks), ExitStack()
-        self._draughtsman = self._open.enter_context(
-            closing(Draughtsman(grid, options, buildings, tolerance, helpers()))
+        self._regulariser = self._open.enter_context(
+            closing(Regulariser(grid, options, buildings, tolerance, helpers()))
         )
         self._coverage: list[shapely.Geometry] = []
         scratch = staging.scratch(next(iter(paths)))
@@ -85,11 +85,11 @@ class Vectoriser:
         return codebook
 
     def add_arrays(self, block: Box, arrays: dict[str, NDArray[Any]]) -> None:
-        self.add(block, Tracing.from_arrays(arrays))
+        self.add(block, TracedBlock.from_arrays(arrays))
 
-    def add(self, block: Box, tracing: Tracing) -> None:
+    def add(self, block: Box, tracing: TracedBlock) -> None:
         self._coverage.append(tracing.coverage)
-        if drawn := self._draughtsman.add(*self._joiner.add(block, tracing.pieces), self._joiner):
+        if drawn := self._regulariser.add(*self._joiner.add(block, tracing.pieces), self._joiner):
             features = Features.joined(drawn)
             for code in np.unique(features.codes).tolist():
                 self._keep(self.classes[code - 1], features[features.codes == code])

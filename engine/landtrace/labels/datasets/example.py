@@ -37,6 +37,8 @@ class DataSet:
     unscored: tuple[str, ...] = ()
     """Classes that are customarily left out of the means."""
     credits: list[str] = field(default_factory=list)
+    unmasked: list[Path] = field(default_factory=list)
+    """Images that have no mask, which only a teacher can label."""
 
     def reading(self, options: Reading) -> Reading:
         """The user's options, with what this data set's files leave unsaid."""
@@ -44,13 +46,20 @@ class DataSet:
         return replace(options, bands=bands, pixel_size=options.pixel_size or self.pixel_size)
 
 
-def pairs(images: Path, masks: Path) -> list[tuple[Path, Path]]:
-    """Each image with the mask of the same stem."""
+def masks_of(images: Path, masks: Path) -> dict[Path, Path | None]:
+    """Each image of a folder, with the mask of the same stem if there is one."""
     by_stem = {mask.stem.casefold(): mask for mask in rasters_in(masks)}
     found = rasters_in(images)
     if not found:
         raise InputError(f"There are no rasters in {images}.")
-    for image in found:
-        if image.stem.casefold() not in by_stem:
+    return {image: by_stem.get(image.stem.casefold()) for image in found}
+
+
+def pairs(images: Path, masks: Path) -> list[tuple[Path, Path]]:
+    """Each image of a folder with its mask, which it must have."""
+    paired = []
+    for image, mask in masks_of(images, masks).items():
+        if mask is None:
             raise InputError(f"{image} has no mask of the same name in {masks}.")
-    return [(image, by_stem[image.stem.casefold()]) for image in found]
+        paired.append((image, mask))
+    return paired

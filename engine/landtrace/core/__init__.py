@@ -1,0 +1,1 @@
+"""What every job needs: threads, progress, safe outputs, resuming and process set-up."""

@@ -1,0 +1,185 @@
+"""`segment`: from imagery to a class raster and polygons."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import landtrace
+from landtrace.core.files import checksum
+from landtrace.core.progress import Progress, silent
+from landtrace.core.resume import fingerprint, work_folder
+from landtrace.core.staging import Staging
+from landtrace.core.threads import wait_for
+from landtrace.errors import InputError
+from landtrace.inference.blocks import Task, Worker
+from landtrace.inference.execution import Execution
+from landtrace.inference.executors import workers_for
+from landtrace.inference.plan import Plan
+from landtrace.inference.store import BlockStore
+from landtrace.legend import BACKGROUND, LandClass
+from landtrace.models.card import Card, model_path
+from landtrace.models.open import read_card
+from landtrace.options import DEFAULT_MODEL, SegmentOptions
+from landtrace.raster import classmap
+from landtrace.raster.scene import Scene
+from landtrace.raster.source import gdal_settings
+from landtrace.raster.write import RasterFile
+from landtrace.vector.io.area import (
+    AreaOfInterest,
+    area_files,
+    area_stamp,
+    endangered_files,
+    read_area,
+)
+from landtrace.vector.io.layers import Destination, WrittenLayer, plan_outputs
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """What `segment` wrote. `pixels` counts each class; `layers` lists the polygon layers."""
+
+    output: Path
+    probabilities: Path | None
+    layers: list[WrittenLayer]
+    width: int
+    height: int
+    classes: tuple[LandClass, ...]
+    pixels: dict[str, int]
+    device: str
+    seconds: float
+    assembly_seconds: float
+
+    def summary(self) -> str:
+        total = max(1, sum(self.pixels.values()))
+        shares = ", ".join(f"{name} {count / total:.1%}" for name, count in self.pixels.items())
+        lines = [f"{self.output}: {self.width} by {self.height} pixels; {shares}"]
+        lines += [f"{self.probabilities}: probabilities"] * bool(self.probabilities)
+        return "\n".join([*lines, *map(str, self.layers), f"Done in {self.seconds:.1f} s."])
+
+
+def segment(
+    inputs: str | Path | Sequence[str | Path],
+    output: str | Path,
+    *,
+    vectors: Destination | None = None,
+    probabilities: str | Path | None = None,
+    model: str | Path = DEFAULT_MODEL,
+    aoi: AreaOfInterest = None,
+    progress: Progress = silent,
+    **options: Any,
+) -> Segmentation:
+    """Map a raster, or several sheets or a folder as one mosaic.
+
+    `options` are the fields of `SegmentOptions`. The outputs appear only if the job succeeds. A
+    job that was stopped goes on from its finished blocks when it is run again.
+    """
+    started, settings, output = time.monotonic(), SegmentOptions(**options), Path(output)
+    path, card = model_path(model), read_card(model)
+    if card.fixed_tile and settings.tile_size not in (None, card.tile_size):
+        raise InputError(
+            f"--tile-size is {settings.tile_size}; {model} takes only {card.tile_size}."
+        )
+    mapped = [entry for entry in card.classes if entry.key != BACKGROUND]
+    layers = plan_outputs(vectors, mapped) if vectors else {}
+    locations = [inputs] if isinstance(inputs, str | Path) else list(inputs)
+    with gdal_settings(), Scene(locations, settings, card) as scene, ExitStack() as stack:
+        plan = Plan(scene, card, settings, read_area(aoi, scene.grid))
+        if scene.grid.crs is None:
+            log.warning("The input has no CRS, so the outputs have none either.")
+        tags = _provenance(locations, path, card, plan, settings)
+        # Any device may go on with the job.
+        placeless = replace(settings, device="auto", compile="auto", scheduler=None)
+        wanted = (sorted(map(str, layers.values())), bool(probabilities))
+        job = fingerprint(
+            [*scene.files, *area_files(aoi)],
+            area_stamp(aoi),
+            scene.descriptions,
+            tags,
+            placeless,
+            wanted,
+        )
+        store = BlockStore(stack.enter_context(work_folder(output, job)))
+        outlines = endangered_files(aoi, [planned.layer for planned in layers])
+        staging = stack.enter_context(Staging([*scene.files, *outlines, path]))
+        grid = scene.grid.cropped(plan.window)
+        rasters = {"classes": stack.enter_context(RasterFile(output, grid, card.classes, staging))}
+        if probabilities:
+            rasters["probabilities"] = stack.enter_context(
+                RasterFile(Path(probabilities), grid, card.classes, staging, probabilities=True)
+            )
+        vectoriser = None
+        if layers:
+            from landtrace.vector.vectoriser import Vectoriser
+
+            vectoriser = stack.enter_context(
+                Vectoriser(layers, scene.grid, plan.blocks, settings, staging, card.pixel_size)
+            )
+        ids = tuple(entry.id for entry in card.classes)
+        codebook = vectoriser.codebook() if vectoriser else None
+        task = Task(scene, plan, path, settings, ids, codebook, bool(probabilities), store)
+
+        execution, workers, device = _start(task, progress)
+        totals, mapped_at = np.zeros(len(ids), np.int64), started
+        with execution.running(workers):
+            for block in plan.blocks:
+                execution.wait_for(block)
+                mapped_at, stored = time.monotonic(), store.load(block)
+                totals += stored.record["counts"]
+                if stored.record["counts"].any():
+                    for kind, raster in rasters.items():
+                        raster.add(block.relative_to(plan.window), partial(stored.raster, kind))
+                if vectoriser:
+                    vectoriser.add_arrays(block, stored.record)
+
+        if not totals.any():
+            log.warning("The input holds no imagery here, so the map is all nodata.")
+        jobs = [partial(raster.finish, tags) for raster in rasters.values()]
+        wait_for([*jobs, *([vectoriser.finish] if vectoriser else [])], "Writing", progress)
+    return Segmentation(
+        output,
+        Path(probabilities) if probabilities else None,
+        vectoriser.written() if vectoriser else [],
+        grid.width,
+        grid.height,
+        card.classes,
+        {entry.name: total for entry, total in zip(card.classes, totals.tolist(), strict=True)},
+        device,
+        round(time.monotonic() - started, 3),
+        round(time.monotonic() - mapped_at, 3),
+    )
+
+
+def _start(task: Task, progress: Progress) -> tuple[Execution, list[Worker], str]:
+    blocks = task.plan.blocks
+    finished = [block for block in blocks if task.store.has(block)]
+    if finished:
+        log.info("Resuming: %d of %d blocks are already done.", len(finished), len(blocks))
+    remaining = sorted(set(blocks).difference(finished))
+    workers, device = workers_for(task, remaining)
+    log.info("Mapping %.1f Mpx on %s.", math.prod(task.plan.window.shape) / 1e6, device)
+    return Execution(blocks, finished, progress), workers if remaining else [], device
+
+
+def _provenance(
+    locations: Sequence[str | Path], model: Path, card: Card, plan: Plan, options: SegmentOptions
+) -> dict[str, str]:
+    """Names only: folders, and a URL's password or token, do not belong in a map that is shared."""
+    names = [Path(str(location).split("?")[0]).name for location in locations]
+    return {
+        classmap.MADE_BY: landtrace.__version__,
+        classmap.MODEL_PIXEL_SIZE: str(card.pixel_size or ""),
+        "LANDTRACE_INPUT": ", ".join(names[:20]) + ", ..." * bool(names[20:]),
+        "LANDTRACE_MODEL": model.name,
+        "LANDTRACE_MODEL_SHA256": checksum(model),
+        "LANDTRACE_TILING": f"{plan.tile_shape}, overlap {plan.overlap}, tta {options.tta}",
+    }

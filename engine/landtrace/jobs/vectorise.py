@@ -1,0 +1,97 @@
+"""`vectorise`: polygons from any class raster."""
+
+import logging
+import math
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from landtrace.core.progress import Progress, silent
+from landtrace.core.staging import Staging
+from landtrace.core.threads import helpers, read_ahead, wait_for
+from landtrace.errors import InputError
+from landtrace.legend import BACKGROUND, NODATA, LandClass, legend
+from landtrace.options import VectoriseOptions
+from landtrace.raster.classes import MAX_CLASSES, ClassRaster
+from landtrace.raster.classmap import MODEL_PIXEL_SIZE
+from landtrace.raster.grid import Box
+from landtrace.raster.source import Source, gdal_settings
+from landtrace.vector.io.layers import Destination, WrittenLayer, plan_outputs
+from landtrace.vector.polygonise.block import TracedBlock
+from landtrace.vector.vectoriser import Vectoriser
+
+log = logging.getLogger(__name__)
+
+BLOCK_PIXELS = 2**22
+BLOCK_WIDTH = 2048
+STRIP_HEIGHT = 256
+
+
+@dataclass(frozen=True)
+class Vectorisation:
+    """What `vectorise` wrote."""
+
+    layers: list[WrittenLayer]
+    seconds: float
+
+    def summary(self) -> str:
+        return "\n".join([*map(str, self.layers), f"Done in {self.seconds:.1f} s."])
+
+
+def vectorise(
+    raster: str | Path, output: Destination, *, progress: Progress = silent, **options: Any
+) -> Vectorisation:
+    """Trace a class raster's regions. `options` are the fields of `VectoriseOptions`."""
+    started, settings = time.monotonic(), VectoriseOptions(**options)
+    with gdal_settings(), Source(raster) as source, Staging(source.files()) as staging:
+        classmap, grid = ClassRaster(source), source.grid(settings.crs)
+        layers = plan_outputs(output, _classes(classmap, settings))
+        if math.isnan(grid.ground_size[0]):
+            log.warning(
+                "The raster has no usable CRS, so areas are unknown and nothing is dropped."
+            )
+        striped = source.dataset.block_shapes[0][1] >= grid.width
+        width = min(grid.width, 2**17 if striped else BLOCK_WIDTH)
+        blocks = list(grid.box.split(max(STRIP_HEIGHT, BLOCK_PIXELS // width // 256 * 256), width))
+        tolerance = float(source.dataset.tags().get(MODEL_PIXEL_SIZE) or 0)
+        with Vectoriser(layers, grid, blocks, settings, staging, tolerance) as vectoriser:
+            codes = {entry.id: code for code, entry in enumerate(vectoriser.classes, 1)}
+            as_stored = source.dataset.dtypes[0] == "uint8" and not classmap.masked
+            codebook = np.arange(256, dtype=np.uint8)
+            if as_stored:  # the tracer translates bytes on its way
+                codebook[:] = [
+                    NODATA if v == classmap.nodata else codes.get(v, 0) for v in range(256)
+                ]
+
+            def trace(box: Box) -> tuple[Box, TracedBlock]:
+                values = source.read([1], box)[0] if as_stored else classmap.coded(box, codes, 0)
+                return box, TracedBlock.of(values, codebook, box)
+
+            with read_ahead(trace, blocks, helpers()) as traced:
+                for done, (box, tracing) in enumerate(traced, 1):
+                    vectoriser.add(box, tracing)
+                    progress("TracedBlock", done / len(blocks))
+            wait_for([vectoriser.finish], "Writing", progress)
+    return Vectorisation(vectoriser.written(), round(time.monotonic() - started, 3))
+
+
+def _classes(raster: ClassRaster, options: VectoriseOptions) -> list[LandClass]:
+    """The classes that were asked for, else the raster's own, else every value but 0."""
+    if options.classes is None:
+        if raster.classes:
+            return [entry for entry in raster.classes if entry.key != BACKGROUND]
+        log.info("The raster names no classes: taking every value but 0. Name them with --classes.")
+        return list(legend({value: f"class_{value}" for value in raster.values() if value}))
+    if len(options.classes) > MAX_CLASSES:
+        raise InputError(
+            f"--classes names {len(options.classes)} classes; the limit is {MAX_CLASSES}."
+        )
+    if raster.nodata in options.classes:
+        raise InputError(
+            f"--classes names {raster.nodata:g}, which is the nodata value of {raster.source.name}."
+        )
+    colours = {entry.id: entry.colour for entry in raster.classes or ()}
+    return [replace(c, colour=colours.get(c.id, c.colour)) for c in legend(options.classes)]

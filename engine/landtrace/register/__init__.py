@@ -1,0 +1,1 @@
+"""Comparing mapped buildings with a building register."""

@@ -1,0 +1,1 @@
+"""Running a network on a device: precision, batches and the predictor."""

@@ -1,0 +1,62 @@
+"""A folded network rewritten for one device: the same function in fewer, larger kernels."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from landtrace.networks import Network
+from landtrace.networks.dino import DinoNet
+from landtrace.networks.layers import ConvNorm
+from landtrace.networks.msnet_modules import ShuffleUnit
+from landtrace.networks.swin import SwinEncoder
+from landtrace.runtime.device import Device
+from landtrace.runtime.fusion.kernels import convolution
+from landtrace.runtime.fusion.swin_block import WindowBlock
+from landtrace.runtime.fusion.vit_block import VitBlock
+
+
+def moved(network: Network, device: Device) -> Network:
+    """The network as it is, channels-last on the device and in its type."""
+    layout: dict[str, Any] = {"memory_format": torch.channels_last}
+    return network.requires_grad_(False).to(device.where, device.dtype, **layout)
+
+
+def fused(network: Network, device: Device) -> Network:
+    """Rewrite a folded network in place, and move it to the device. It can then only predict."""
+    for name, module in list(network.named_modules()):
+        if isinstance(module, ShuffleUnit):
+            network.set_submodule(name, _as_convolutions(module))
+    for name, module in list(moved(network, device).named_modules()):
+        if isinstance(module, ConvNorm) and isinstance(module.conv, nn.Conv2d):
+            network.set_submodule(name, convolution(module.conv, module.activation))
+        elif isinstance(module, SwinEncoder):
+            for stage in module.swin.layers:
+                stage.blocks = nn.Sequential(*map(WindowBlock, stage.blocks))
+        elif isinstance(module, DinoNet):
+            module.vit.blocks = nn.Sequential(*map(VitBlock, module.vit.blocks))
+    return network
+
+
+def _as_convolutions(unit: ShuffleUnit) -> nn.Module:
+    """Two full convolutions, with no splitting or interleaving.
+
+    The kept channels pass through their ReLUs unchanged, as they come from ReLUs.
+    """
+    enter, depthwise, leave = (layer.get_submodule("conv") for layer in unit.branch)
+    assert isinstance(enter, nn.Conv2d) and isinstance(leave, nn.Conv2d)
+    half = enter.in_channels
+    first, second = (ConvNorm(2 * half, 2 * half, side).eval().to(enter.weight) for side in (1, 3))
+    (one, one_bias), (two, two_bias) = (_zeroed(layer) for layer in (first, second))
+    mix, same = leave.weight[:, :, 0, 0], torch.eye(half).to(one)
+    one[:half, :half, 0, 0] = two[0::2, :half, 1, 1] = same
+    one[half:, half:], one_bias[half:] = enter.weight, enter.get_parameter("bias")
+    two[1::2, half:] = mix[..., None, None] * depthwise.get_parameter("weight")[:, 0]
+    two_bias[1::2] = mix @ depthwise.get_parameter("bias") + leave.get_parameter("bias")
+    return nn.Sequential(first, second)
+
+
+def _zeroed(layer: ConvNorm) -> tuple[Tensor, Tensor]:
+    layer.fold()
+    weight, bias = (parameter.detach().zero_() for parameter in layer.conv.parameters())
+    return weight, bias

@@ -1,0 +1,155 @@
+"""A torch network on its fast path."""
+
+import copy
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from landtrace.errors import LandtraceError
+from landtrace.networks import Network
+from landtrace.runtime.device import Device
+from landtrace.runtime.fusion.compiling import Compiler, Forward, require_agreement
+from landtrace.runtime.fusion.cuda_graph import CudaGraph
+from landtrace.runtime.fusion.rewrite import fused, moved
+from landtrace.runtime.transfer import download
+
+log = logging.getLogger(__name__)
+
+HEADROOM = 400 * 2**20
+"""The bytes of a GPU that reading ahead and blending a block need."""
+PROBE = 96
+"""The side of the part of a tile that the fast path is checked on, on the CPU."""
+
+
+class TorchPredictor:
+    """Fused, and in half precision where that gains. Several threads may call it at once."""
+
+    def __init__(self, network: Network, device: Device) -> None:
+        self._exact = network.fold()
+        self._device = device
+        self._lock = threading.Lock()
+        self._checked = False
+        self._float32: Forward | None = None
+        self._fast = self._prepared(device, fused)
+        if device.where.type == "cuda":
+            self._fast = _OnGpu(self._fast, Compiler(network, device.where), device.where)
+
+    def expect(self, pixels: float, compiling: str) -> None:
+        """Announce a job, which may be worth compiling for."""
+        if isinstance(self._fast, _OnGpu):
+            self._fast.expected += pixels
+            self._fast.compiling = compiling
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        with self._lock:
+            if not self._checked:
+                self._check(batch)
+                self._checked = True
+        probabilities = self._fast(batch)
+        if _finite(probabilities):
+            return probabilities
+        if self._device.dtype != torch.float32 and _finite(probabilities := self._redo(batch)):
+            return probabilities
+        raise LandtraceError("The network's output is not finite, even in float32. Is it damaged?")
+
+    def _check(self, batch: Tensor) -> None:
+        """Fused kernels differ with the hardware and its drivers, so they must prove themselves."""
+        probe = batch if batch.is_cuda else _roughened(batch[:1, :, :PROBE, :PROBE])
+        plain = self._prepared(self._device, moved)
+        try:
+            self._fast(probe)  # a GPU records now, and replays next
+            require_agreement(self._fast(probe)[:1], plain(probe[:1]))
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            log.warning("Going on with slower kernels: %s", str(error).splitlines()[0])
+            self._fast = plain
+
+    def _redo(self, batch: Tensor) -> Tensor:
+        with self._lock:
+            if self._float32 is None:
+                log.warning("Half precision overflows on some tiles; they are redone in float32.")
+                self._float32 = self._prepared(replace(self._device, dtype=torch.float32), moved)
+            return self._float32(batch)
+
+    def _prepared(self, device: Device, form: Callable[[Network, Device], Network]) -> Forward:
+        with torch.inference_mode(False):
+            network = form(copy.deepcopy(self._exact), device)
+
+        def forward(batch: Tensor) -> Tensor:
+            return network.probabilities(network(batch.to(device.dtype)))
+
+        return forward
+
+
+class _OnGpu:
+    """Replays one CUDA graph, which is compiled once all the work `expected` would repay it.
+
+    A short batch is padded, as a new shape would cost more planning than the padding costs work.
+    """
+
+    def __init__(self, forward: Forward, compiler: Compiler, device: torch.device) -> None:
+        self.expected, self.compiling = 0.0, "never"
+        self._forward, self._compiler, self._device = forward, compiler, device
+        self._lock = threading.Lock()
+        self._shape: tuple[int, ...] = (0,)
+        self._replay = CudaGraph(forward, device)
+        self._compiled = False
+        self._repaying_pixels: float | None = None
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        with self._lock:
+            size = len(batch)
+            new = batch.shape[1:] != self._shape[1:] or size > self._shape[0]
+            if not new:
+                batch = functional.pad(batch, (0,) * 7 + (self._shape[0] - size,))
+                batch = batch.contiguous(memory_format=torch.channels_last)
+                if self._compiled == (self.compiling == "never"):
+                    self._reconsider(batch)
+            else:
+                self._start(self._forward, batch)
+                self._repaying_pixels = None
+            try:
+                probabilities = self._replay(batch)[:size].clone()
+                if new and size > 1:  # a graph keeps its memory, so it must leave some over
+                    torch.empty(HEADROOM, dtype=torch.uint8, device=self._device)
+                return probabilities
+            except torch.OutOfMemoryError:
+                self._replay, self._shape = CudaGraph(self._forward, self._device), (0,)
+                raise
+
+    def _start(self, forward: Forward, batch: Tensor) -> None:
+        self._replay, self._shape = CudaGraph(forward, self._device), tuple(batch.shape)
+        self._compiled = forward is not self._forward
+
+    def _reconsider(self, batch: Tensor) -> None:
+        if self._compiled:
+            self._start(self._forward, batch)
+        elif self._compiler.available and (self.compiling == "always" or self._repays(batch)):
+            self._start(self._forward, batch)  # frees the graph's memory
+            self._start(self._compiler.compiled(self._forward, batch) or self._forward, batch)
+
+    def _repays(self, batch: Tensor) -> bool:
+        if self._repaying_pixels is None:
+            torch.cuda.current_stream(self._device).synchronize()
+            started = time.perf_counter()
+            self._replay(batch).sum().item()
+            rate = batch[:, 0].numel() / (time.perf_counter() - started)
+            self._repaying_pixels = rate * self._compiler.break_even(batch)
+        return self.expected > self._repaying_pixels
+
+
+def _roughened(pixels: Tensor) -> Tensor:
+    """On perfectly even ground, the last bit of a sum would decide which pixel wins a pooling."""
+    return pixels + 0.1 * torch.randn(pixels.shape, generator=torch.Generator())
+
+
+def _finite(probabilities: Tensor) -> bool:
+    """Waits for these probabilities alone, so that a GPU goes on with the next batch."""
+    return bool(download({"finite": probabilities.sum().isfinite()})()["finite"])

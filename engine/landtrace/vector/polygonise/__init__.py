@@ -1,0 +1,1 @@
+"""From class pixels to polygons along pixel edges, block by block."""

@@ -1,0 +1,1 @@
+"""From pixel outlines to smooth lines and straight walls."""

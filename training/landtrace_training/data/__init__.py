@@ -1,0 +1,1 @@
+"""Training data: finding, reading, splitting, sampling and augmenting it."""
