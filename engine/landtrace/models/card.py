@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from landtrace.errors import InputError
 from landtrace.legend import NODATA, LandClass
+from landtrace.models.appearance import Appearance, Pixels, appearances_of, merged_appearances
 
 FORMAT_VERSION = 2
 FORMAT_1_SETTINGS = {"msnet": {"compact": True}, "mfpinet": {"shift_last_stage": False}}
@@ -19,6 +21,7 @@ METADATA_KEY = "landtrace"
 STARTERS = ("msnet", "mfpinet", "dino")
 MAX_BANDS = 512
 MAX_TILE_SIZE = 4096
+RGB = ("red", "green", "blue")
 WHITE = 255
 """Scaled pixels run from 0 to this, so that 8-bit imagery needs no conversion."""
 
@@ -40,6 +43,7 @@ class Card:
     `outline` marks a network with one more output, for the outlines of buildings.
     `fixed_tile` marks a network that takes no other tile size.
     `base` is set if the file holds only the weights that were trained.
+    `appearances` tells what each place that it was trained on looks like, if that is known.
     """
 
     network: str
@@ -55,6 +59,7 @@ class Card:
     scores: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)
     credits: tuple[str, ...] = ()
+    appearances: tuple[Appearance, ...] = ()
     fixed_tile: bool = False
     format_version: int = FORMAT_VERSION
 
@@ -80,6 +85,35 @@ class Card:
         for rule, holds in rules.items():
             if not holds:
                 raise ValueError(f"a model needs {rule}")
+
+    @property
+    def familiar(self) -> tuple[Appearance, ...]:
+        """The `appearances`, or else what the bands and their statistics suggest.
+
+        It is empty if the model's first bands are not a picture's, and nothing more is known.
+        """
+        if self.appearances or self.bands[:3] != RGB:
+            return self.appearances
+        red, green, blue = (WHITE * mean for mean in self.mean[:3])
+        mean = (red + green + blue) / 3
+        deviation = WHITE * sum(self.std[:3]) / 3
+        grey = red == green == blue and len(set(self.std[:3])) == 1
+        infrared = red > 1.1 * green and blue > 0.97 * green
+        guess = Appearance(
+            dark=max(0.25 * mean, mean - 2 * deviation),
+            median=mean,
+            mean=mean,
+            bright=min(0.9 * WHITE, mean + 2.7 * deviation),
+            warmth=red - blue,
+            grey=float(grey),
+            green=0.0 if grey or infrared else 0.3,
+            crimson=0.3 if infrared else 0.0,
+        )
+        return (guess,)
+
+    def fine_tuned_on(self, places: Iterable[Pixels]) -> tuple[Appearance, ...]:
+        """The `appearances` of a model that starts from this one, and learns these places too."""
+        return merged_appearances(self.familiar, appearances_of(places))
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -141,5 +175,6 @@ def parse_card(text: str) -> Card:
         stored["format_version"] = 2
     stored |= {name: tuple(stored[name]) for name in ("bands", "mean", "std", "credits")}
     stored["classes"] = tuple(LandClass(**entry) for entry in stored["classes"])
+    stored["appearances"] = tuple(Appearance(**entry) for entry in stored.get("appearances", ()))
     stored["base"] = stored["base"] and BaseWeights(**stored["base"])
     return Card(**stored)

@@ -43,6 +43,7 @@ class Box(NamedTuple):
         return slice(self.top, self.bottom), slice(self.left, self.right)
 
     def clipped(self, other: "Box") -> "Box":
+        """The intersection. If the boxes do not meet it is `empty`, and may be inverted."""
         return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
 
     def grown(self, margin: int) -> "Box":
@@ -75,7 +76,7 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    """Where a raster's pixels lie. `pixel_size`, in metres, stands in for a missing CRS."""
+    """Where a raster's pixels lie. `pixel_size`, in metres, overrules the georeferencing."""
 
     height: int
     width: int
@@ -113,9 +114,12 @@ class Grid:
         at = np.asarray(points, dtype=np.float64).reshape(-1, 2)
         if self.crs is None:
             return np.tile(np.diag([1.0, -1.0]) * (self.pixel_size or np.nan), (len(at), 1, 1))
+        a, b, _, d, e, _ = self.transform[:6]
+        in_units = np.array([[a, b], [d, e]])
+        if self.pixel_size:  # the transform still tells which way the pixels run
+            return np.tile(in_units / np.hypot(*in_units) * self.pixel_size, (len(at), 1, 1))
         if self._geodesy is None:  # a site grid
-            a, b, _, d, e, _ = self.transform[:6]
-            return np.tile(np.array([[a, b], [d, e]]) * self.crs.units_factor[1], (len(at), 1, 1))
+            return np.tile(in_units * self.crs.units_factor[1], (len(at), 1, 1))
         to_degrees, ellipsoid = self._geodesy
         here, *neighbours = (
             to_degrees.transform(*self.to_map(at + step).T) for step in ((0, 0), (1, 0), (0, 1))
