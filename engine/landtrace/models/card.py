@@ -104,6 +104,8 @@ class Card:
             median=mean,
             mean=mean,
             bright=min(0.9 * WHITE, mean + 2.7 * deviation),
+            spread=2.5 * deviation,
+            grain=deviation / 10,
             warmth=red - blue,
             grey=float(grey),
             green=0.0 if grey or infrared else 0.3,

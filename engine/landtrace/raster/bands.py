@@ -8,12 +8,12 @@ import numpy as np
 from rasterio.enums import ColorInterp
 
 from landtrace.errors import InputError
+from landtrace.models.card import RGB
+from landtrace.raster.band_names import SPECTRUM, described_colour
 from landtrace.raster.sample import Sample
 from landtrace.raster.source import Source
 
 log = logging.getLogger(__name__)
-
-RGB = ("red", "green", "blue")
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,16 @@ class Bands:
 
 
 def choose_bands(
-    source: Source, sample: Sample, wanted: Sequence[str] | None, chosen: Sequence[int] | None
+    source: Source,
+    sample: Sample,
+    wanted: Sequence[str] | None,
+    chosen: Sequence[int] | None,
+    any_bands: bool,
 ) -> Bands:
     """Match the model's `wanted` bands, or take all imagery bands for a new model.
 
-    `chosen` is the user's choice, which overrules the file's tags.
+    `chosen` is the user's choice, which overrules the file's tags. With `any_bands`, a file that
+    lacks one of the model's colours gives its bands in order.
     """
     dataset = source.dataset
     if dataset.colorinterp[0] == ColorInterp.palette and tuple(wanted or RGB) == RGB:
@@ -54,38 +59,61 @@ def choose_bands(
         colours = RGB if set(RGB) <= set(names.values()) else ()
         wanted = (*colours, *(name for name in names.values() if name not in colours))
     if len(names) < len(wanted):
+        plural = "" if len(names) == 1 else "s"
         raise InputError(
-            f"{source.name} has {len(names)} band{'s' * (len(names) != 1)} of imagery; the model"
-            f" needs {len(wanted)}: {', '.join(wanted)}. Choose them with --bands, or train a"
-            " model on imagery like this."
+            f"{source.name} has {len(names)} band{plural} of imagery; the model"
+            f" needs {len(wanted)}: {', '.join(wanted)}. Use imagery that has them, or train a"
+            " model on imagery like this. --bands can give one band twice, for a poorer map."
         )
-    indexes = _match(names, wanted)
+    stated = {index: name for index in names if (name := _stated_name(source, index))}
+    indexes = _match(names, stated, wanted)
+    if not all(indexes) and any_bands:
+        indexes = tuple(names)[: len(wanted)]
+    if not all(indexes):
+        raise InputError(
+            f"{source.name} has the bands {', '.join(names.values())}, and so no"
+            f" {wanted[indexes.index(0)]}; the model needs {', '.join(wanted)}. If the file's names"
+            " are wrong, choose the bands with --bands. Else train a model on imagery like this."
+        )
     if indexes != tuple(dataset.indexes):
         log.info("Reading bands %s as %s.", ", ".join(map(str, indexes)), ", ".join(wanted))
     return Bands(indexes, tuple(wanted), alpha)
 
 
+def _stated_name(source: Source, index: int) -> str | None:
+    """A band's colour, if someone has named it. GeoTIFF calls any three bands red, green, blue."""
+    dataset = source.dataset
+    interpreted = dataset.colorinterp[index - 1].name
+    described = described_colour(dataset.descriptions[index - 1] or "")
+    return described or (None if interpreted in RGB else described_colour(interpreted))
+
+
 def _name(source: Source, index: int) -> str:
     """A band's colour by its description, else by its colour interpretation."""
-    dataset = source.dataset
-    described = (dataset.descriptions[index - 1] or "").strip().lower()
-    # Descriptions come first, because GeoTIFF calls any three byte bands red, green and blue.
-    for name in (described, dataset.colorinterp[index - 1].name):
-        if name in (*RGB, "nir"):
-            return str(name)
-    return f"band {index}"
+    interpreted: str = source.dataset.colorinterp[index - 1].name
+    return _stated_name(source, index) or (interpreted if interpreted in RGB else f"band {index}")
 
 
-def _match(names: dict[int, str], wanted: Sequence[str]) -> tuple[int, ...]:
-    """Bands by name where the file names all of the model's colours, and the rest in order."""
-    by_name = {name: index for index, name in reversed(names.items()) if name in wanted}
-    colours = [name for name in wanted if name in RGB]
+def _match(names: dict[int, str], stated: dict[int, str], wanted: Sequence[str]) -> tuple[int, ...]:
+    """Bands by name where the file names all of the model's colours, and the rest in order.
+
+    A band whose colour is `stated` stands in for no other colour. 0 is a band that is lacking.
+    """
+    colours = {name for name in wanted if name in RGB}
     others = [name for name in names.values() if name not in RGB]
     # Colour-infrared files are usually tagged red, green, blue; blue is no stand-in for infrared.
-    if not colours or set(colours) - set(by_name) or len(others) < len(wanted) - len(colours):
-        by_name = {}
-    spare = (index for index in names if index not in by_name.values())
-    return tuple(by_name.pop(name, 0) or next(spare) for name in wanted)
+    complete = colours <= set(names.values()) and len(others) >= len(wanted) - len(colours)
+    trusted = [*stated.items(), *(names.items() if colours and complete else ())]
+    by_name = {name: index for index, name in reversed(trusted) if name in wanted}
+    spare = [index for index in names if index not in by_name.values()]
+    indexes = []
+    for name in wanted:
+        index = by_name.pop(name, 0)
+        if not index:
+            index = next((i for i in spare if i not in stated or name not in SPECTRUM), 0)
+            spare = [i for i in spare if i != index]
+        indexes.append(index)
+    return tuple(indexes)
 
 
 def _alpha(source: Source, sample: Sample, imagery: Sequence[int]) -> int | None:

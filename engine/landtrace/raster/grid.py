@@ -73,6 +73,10 @@ class Box(NamedTuple):
             for left in range(self.left, self.right, width):
                 yield Box(top, left, top + height, left + width).clipped(self)
 
+    def squares(self, touching: "Box", side: int) -> Iterator["Box"]:
+        """The pieces of `split(side, side)` that another box touches, for a box at the origin."""
+        return touching.clipped(self).aligned(side, side).clipped(self).split(side, side)
+
 
 @dataclass(frozen=True)
 class Grid:

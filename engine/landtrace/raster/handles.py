@@ -28,7 +28,8 @@ class SharedHandles:
     """`dataset` tells the layout, and `opener` opens it again."""
 
     def __init__(self, dataset: DatasetReader, opener: Callable[[], DatasetReader]) -> None:
-        self._opener, self._dtype = opener, dataset.dtypes[0]
+        self._opener = opener
+        self._dtype = dataset.dtypes[0]
         height, width = dataset.block_shapes[0]
         striped = width >= dataset.width
         self._shape = (
@@ -47,7 +48,8 @@ class SharedHandles:
         return dataset.driver in (*RANDOM_DRIVERS, *SEQUENTIAL_DRIVERS)
 
     def read(self, bands: Sequence[int], box: Box) -> NDArray[Any]:
-        values, (height, width) = np.empty((len(bands), *box.shape), self._dtype), self._shape
+        values = np.empty((len(bands), *box.shape), self._dtype)
+        height, width = self._shape
         parts = deque(
             (part.clipped(box), (5 * (part.top // height) + part.left // width) % len(self._locks))
             for part in box.aligned(height, width).split(height, width)

@@ -15,6 +15,8 @@ from landtrace.raster.cog import Image
 from landtrace.raster.grid import Box
 
 COG_TILE = 512
+CLASS_LEVEL = 7
+"""From this level on, zlib finds a map's row in the one above about as well as GDAL does."""
 
 Place = tuple[int, int]
 """An offset and a length in the scratch file."""
@@ -28,24 +30,28 @@ class Pyramid:
     """
 
     def __init__(self, shape: tuple[int, int], nodata: NDArray[Any], scratch: Path) -> None:
-        self._nodata, self._levels = nodata, [Box(0, 0, *shape)]
+        self._nodata = nodata
+        self._levels = [Box(0, 0, *shape)]
         while max(self._levels[-1].shape) > COG_TILE:
             self._levels.append(_halved(self._levels[-1]))
-        self._file, self._lock, self._end = scratch.open("w+b"), threading.Lock(), 0
+        self._file = scratch.open("w+b")
+        self._lock = threading.Lock()
+        self._end = 0
         self._parts: list[dict[Box, list[tuple[Box, Place]]]] = [{} for _ in self._levels]
         self._places = [
-            np.zeros((*(-(-side // COG_TILE) for side in level.shape), 2), np.int64)
+            np.zeros((*(math.ceil(side / COG_TILE) for side in level.shape), 2), np.int64)
             for level in self._levels
         ]
 
     def add(self, box: Box, values: NDArray[Any], level: int = 0) -> None:
         """Take the values (bands, H, W) of a box that overlaps no earlier one."""
-        image, touched = self._levels[level], box.aligned(COG_TILE, COG_TILE)
+        image = self._levels[level]
+        touched = box.aligned(COG_TILE, COG_TILE)
         inner = Box(
             box.top + -box.top % COG_TILE,
             box.left + -box.left % COG_TILE,
-            box.bottom - box.bottom % COG_TILE * (box.bottom < image.bottom),
-            box.right - box.right % COG_TILE * (box.right < image.right),
+            box.bottom if box.bottom == image.bottom else box.bottom - box.bottom % COG_TILE,
+            box.right if box.right == image.right else box.right - box.right % COG_TILE,
         )
         if not inner.empty:
             self._add_tiles(level, inner, values[:, *inner.within(box)])
@@ -69,7 +75,8 @@ class Pyramid:
 
     def contents(self) -> tuple[list[Image], Iterator[bytes]]:
         """What `write_cog` takes. Tiles that got no block are nodata."""
-        empty, images = self._compressed(self._empty((1, 1))), []
+        empty = self._compressed(self._empty((1, 1)))
+        images = []
         for level, places in zip(self._levels, self._places, strict=True):
             sizes = places[..., 1].ravel()
             images.append(Image(level.shape, np.where(sizes, sizes, len(empty))))
@@ -86,7 +93,8 @@ class Pyramid:
             for top in tops
             for left in lefts
         ]
-        sizes, (start, _) = [len(tile) for tile in tiles], self._keep(b"".join(tiles))
+        sizes = [len(tile) for tile in tiles]
+        start, _ = self._keep(b"".join(tiles))
         places = np.array([*zip(accumulate(sizes, initial=start), sizes, strict=False)])
         below = self._places[level][box.top // COG_TILE :, box.left // COG_TILE :]
         below[: len(tops), : len(lefts)] = places.reshape(len(tops), len(lefts), 2)
@@ -109,7 +117,9 @@ class Pyramid:
             padded = self._empty((COG_TILE, COG_TILE))
             padded[:, : values.shape[1], : values.shape[2]] = values
             values = padded
-        return _deflated(_predicted(values) if values.dtype.kind == "f" else values[0])
+        if values.dtype.kind == "f":
+            return _deflated(_predicted(values))
+        return zlib.compress(np.ascontiguousarray(values).data, CLASS_LEVEL)
 
     def _keep(self, content: bytes) -> Place:
         with self._lock:
@@ -125,7 +135,7 @@ class Pyramid:
 
 
 def _deflated(values: NDArray[Any]) -> bytes:
-    # On such data, matching only runs is quicker than the usual search, and smaller too.
+    # Matching only runs is several times as quick as the usual search, and smaller on floats.
     deflate = zlib.compressobj(strategy=zlib.Z_RLE)
     return deflate.compress(np.ascontiguousarray(values).data) + deflate.flush()
 
@@ -143,7 +153,7 @@ def _predicted(values: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def _halved(box: Box) -> Box:
-    return Box(*(-(-edge // 2) for edge in box))
+    return Box(*(math.ceil(edge / 2) for edge in box))
 
 
 def _shrunk(values: NDArray[Any]) -> NDArray[Any]:

@@ -13,6 +13,7 @@ from landtrace.raster.source import Source
 COARSE_PIXELS = 2**21
 PATCH = 48
 PATCHES_A_SIDE = 10
+GLANCED_A_SIDE = 3
 ENOUGH_PIXELS = 4096
 
 View = tuple[Box, tuple[int, int]]
@@ -39,15 +40,26 @@ class Sample:
         height, width = self._whole.shape
         if height * width <= COARSE_PIXELS:
             return [self.coarse]
-        tops, lefts = (
-            np.unique(np.linspace(0, max(0, side - PATCH), PATCHES_A_SIDE).astype(int)).tolist()
-            for side in (height, width)
-        )
-        boxes = [Box(t, x, t + PATCH, x + PATCH).clipped(self._whole) for t in tops for x in lefts]
+        boxes = self._lattice(np.linspace(0, 1, PATCHES_A_SIDE))
         patches = [self._source.read([1], box) for box in boxes]
         textured = sum(p.size for p in patches if np.ptp(np.nan_to_num(p)) > 0)
         return [(box, box.shape) for box in boxes] if textured >= ENOUGH_PIXELS else [self.coarse]
 
+    @property
+    def glance(self) -> list[View]:
+        """A few patches, which cost next to nothing to read."""
+        shares = (np.arange(GLANCED_A_SIDE) + 0.5) / GLANCED_A_SIDE
+        return [(box, box.shape) for box in self._lattice(shares, 2 * PATCH)]
+
     def values(self, band: int) -> NDArray[Any]:
         """One band's sampled values, flat."""
         return np.concatenate([self._source.read([band], *view).ravel() for view in self.views])
+
+    def _lattice(self, shares: NDArray[Any], size: int = PATCH) -> list[Box]:
+        """Square patches at these shares of the way down and across."""
+        tops, lefts = (
+            np.unique((shares * max(0, side - size)).astype(int)).tolist()
+            for side in self._whole.shape
+        )
+        boxes = (Box(top, left, top + size, left + size) for top in tops for left in lefts)
+        return [box.clipped(self._whole) for box in boxes]

@@ -1,6 +1,7 @@
 """Which pixel values are black and white: one scaling a file."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,17 @@ BRIGHTNESS_TOLERANCE = 2.2
 
 
 def value_range(
-    source: Source, band: int, values: NDArray[Any], expected_mean: float | None
+    source: Source,
+    band: int,
+    values: NDArray[Any],
+    means: Sequence[float] | None,
+    *,
+    as_it_is: bool,
 ) -> tuple[float, float]:
     """Black and white for a raster that is not 8-bit, from its valid sampled `values`.
 
-    A scaling must leave the scene about as bright as the model's training imagery, whose mean
-    (0 to 1) is `expected_mean`. A new model has none, and takes the first that holds the values.
+    A scaling must leave the scene about as bright as the model's training imagery, whose places
+    have these `means` (0 to 1). Imagery that is taken `as_it_is` may have any that holds it.
     """
     if not values.size:
         return 0.0, 255.0
@@ -34,21 +40,39 @@ def value_range(
     holding = [(0.0, float(white)) for white in whites if brightest <= white * HEADROOM]
     candidates = [("metadata", r) for r in _declared(source, band)]
     candidates += [("values", r) for r in holding[:1]]
-    for origin, (low, high) in candidates:
-        span = high - low
-        holds = darkest >= low - 0.05 * span and brightest <= low + HEADROOM * span
-        ratio = (mean - low) / span / expected_mean if expected_mean else 1
-        if holds and 1 / BRIGHTNESS_TOLERANCE <= ratio <= BRIGHTNESS_TOLERANCE:
-            log.info("Taking %g as black and %g as white, from the file's %s.", low, high, origin)
-            return low, high
-    if expected_mean is None and darkest < brightest:
+    candidates = [
+        (origin, (low, high))
+        for origin, (low, high) in candidates
+        if darkest >= low - 0.05 * (high - low) and brightest <= low + HEADROOM * (high - low)
+    ]
+    fitting = [
+        (origin, (low, high))
+        for origin, (low, high) in candidates
+        if any(_about_as_bright((mean - low) / (high - low), known) for known in means or ())
+    ]
+    if chosen := fitting or (candidates if as_it_is else []):
+        origin, (low, high) = chosen[0]
+        log.info("Taking %g as black and %g as white, from the file's %s.", low, high, origin)
+        return low, high
+    if as_it_is and darkest < brightest:
         log.info("Taking %g as black and %g as white.", darkest, brightest)
         return darkest, brightest
+    found = f"{source.name} holds {values.dtype} values"
+    found += f" mostly from {darkest:.5g} to {brightest:.5g}"
+    if darkest < 0 and np.mean(values == darkest) > 0.005:
+        raise InputError(
+            f"{found}, and many are exactly {darkest:g}. If that marks empty pixels, give --nodata"
+            f" {darkest:.17g}. Else give the values of black and white with --value-range."
+        )
     raise InputError(
-        f"{source.name} holds {values.dtype} values mostly from {darkest:.5g} to {brightest:.5g},"
-        " which fit no usual bit depth at the brightness that the model knows. Give the values of"
-        f" black and white with --value-range {min(darkest, 0):.5g},{brightest:.5g} or similar."
+        f"{found}, which fit no usual bit depth at the brightness that the model knows. Give the"
+        f" values of black and white with --value-range {min(darkest, 0):.5g},{brightest:.5g} or"
+        " similar."
     )
+
+
+def _about_as_bright(mean: float, known: float) -> bool:
+    return known / BRIGHTNESS_TOLERANCE <= mean <= known * BRIGHTNESS_TOLERANCE
 
 
 def _declared(source: Source, band: int) -> list[tuple[float, float]]:

@@ -14,10 +14,12 @@ from numpy.typing import NDArray
 from landtrace.errors import InputError
 from landtrace.models.card import WHITE, Card
 from landtrace.options import ReadOptions
-from landtrace.raster.collar import Mask
+from landtrace.raster.calibration import common_range, judged_exposure
+from landtrace.raster.edges import Mask
 from landtrace.raster.grid import Box, Grid
-from landtrace.raster.imagery import Imagery, common_range
-from landtrace.raster.mosaic import Mosaic, footprint, lay_out
+from landtrace.raster.imagery import Imagery, Reading
+from landtrace.raster.mosaic import footprint, lay_out
+from landtrace.raster.mosaic_imagery import MosaicImagery
 from landtrace.raster.resample import Resampler
 from landtrace.raster.source import Source
 
@@ -45,7 +47,8 @@ class Scene:
 
     Several `locations` are one mosaic, with a `footprint` in pixel coordinates. `card` is None
     for a model yet to be trained, which is to have pixels of `pixel_size`, and `bands` if
-    those are known. In `training`, a raster of unknown pixel size is seen as it is.
+    those are known. In `training`, a raster of unknown pixel size is seen as it is, and so is
+    imagery that is unlike the model's.
     """
 
     def __init__(
@@ -59,7 +62,7 @@ class Scene:
         training: bool = False,
     ) -> None:
         target = card.pixel_size if card else pixel_size
-        bands, mean = (card.bands, card.mean) if card else (bands, None)
+        reading = Reading(options, card, card.bands if card else bands, training)
         self.grid, sheets = lay_out(locations, options)
         self.files = [file for sheet in sheets for file in sheet.files]
         self.descriptions = [sheet.description for sheet in sheets]
@@ -67,17 +70,18 @@ class Scene:
         coarsest = max(sheets, key=lambda sheet: abs(sheet.grid.transform.determinant))
         with coarsest.source as source:
             _check_size(source, coarsest.grid, target, training)
-            self.imagery: Imagery | Mosaic
+            self.imagery: Imagery | MosaicImagery
             if len(sheets) > 1:
-                self.imagery = Mosaic(sheets, options, bands, mean)
+                self.imagery = MosaicImagery(sheets, reading)
             else:
-                imagery = Imagery(source, options, bands)
-                self.imagery = imagery.calibrate(common_range([imagery], options, mean))
+                imagery = self.imagery = Imagery(source, reading)
+                imagery.calibrate(common_range([imagery], reading))
+                imagery.exposure = judged_exposure(source.name, [imagery], reading)
                 source.share()
         self.box = Box(0, 0, *_model_shape(self.grid, target))
         self._to_model = Resampler(self.grid.box.shape, self.box.shape, sharp=True)
         self.to_input = Resampler(self.box.shape, self.grid.box.shape)
-        self._fill = np.array(mean or [0.5], np.float32)[:, None] * WHITE
+        self._fill = np.array(card.mean if card else [0.5], np.float32)[:, None] * WHITE
 
     def __enter__(self) -> Self:
         return self

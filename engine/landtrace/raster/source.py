@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 import rasterio
+from affine import Affine
 from numpy.typing import NDArray
 from rasterio.crs import CRS
 from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
@@ -20,6 +21,7 @@ from rasterio.windows import Window
 
 from landtrace.core.threads import Item, Result, helpers
 from landtrace.errors import InputError, UnknownFormatError
+from landtrace.raster.folders import indexed_files
 from landtrace.raster.grid import Box, Grid
 from landtrace.raster.handles import SharedHandles
 
@@ -34,11 +36,25 @@ GDAL_SETTINGS = {
 MAX_SIDE = 10_000_000
 THREADED_PIXELS = 2**25
 STRIPS = 8
+SCAN_WIDTH, MAX_SCAN_WIDTH = 2048, 2**17
+PIXEL_SIZE = "LANDTRACE_PIXEL_SIZE"
+"""The tag that keeps `--pixel-size` with a map: the metres, and the size that they overrule."""
 
 
 def gdal_settings() -> rasterio.Env:
     """GDAL's settings for a job. Each thread enters them for itself."""
     return rasterio.Env(**GDAL_SETTINGS)
+
+
+def pixel_size_tag(grid: Grid) -> dict[str, str]:
+    """What makes `Source.grid` give this grid's `pixel_size`, until the raster is warped."""
+    if not grid.pixel_size:
+        return {}
+    return {PIXEL_SIZE: f"{grid.pixel_size!r} {_stated_size(grid.transform)}"}
+
+
+def _stated_size(transform: Affine) -> str:
+    return f"{math.sqrt(abs(transform.determinant)):.9g}"
 
 
 class Source:
@@ -71,6 +87,8 @@ class Source:
     def files(self) -> list[str]:
         """Every file that the pixels come from."""
         own, *others = self.dataset.files or [str(self.location)]
+        if self.dataset.driver == "GTI":
+            others += indexed_files(str(self.location))
         for other in list(others):
             if other.lower().endswith(".vrt"):
                 with Source(other) as nested:
@@ -102,7 +120,18 @@ class Source:
             raise InputError(f"--crs is {crs!r}; expected a CRS, such as EPSG:32633.") from error
         if dataset.transform.is_identity:
             known = None
+        metres, _, overruled = dataset.tags().get(PIXEL_SIZE, "").partition(" ")
+        if not (crs or pixel_size) and overruled == _stated_size(dataset.transform):
+            pixel_size = float(metres)
         return Grid(dataset.height, dataset.width, dataset.transform, known or None, pixel_size)
+
+    def scan(self, pixels: int = 2**22, least_height: int = 1) -> list[Box]:
+        """The whole raster in boxes of about so many `pixels`, shaped to suit its storage."""
+        height, width = self.dataset.shape
+        striped = self.dataset.block_shapes[0][1] >= width
+        across = min(width, MAX_SCAN_WIDTH if striped else SCAN_WIDTH)
+        down = max(1, pixels // across // least_height) * least_height
+        return list(Box(0, 0, height, width).split(down, across))
 
     def read(
         self, bands: Sequence[int], box: Box, shape: tuple[int, int] | None = None

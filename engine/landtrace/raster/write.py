@@ -20,7 +20,7 @@ from landtrace.raster.classmap import classes_tag, write_attribute_table
 from landtrace.raster.cog import Tags, read_tags, write_cog
 from landtrace.raster.grid import Box, Grid
 from landtrace.raster.pyramid import COG_TILE, Pyramid
-from landtrace.raster.source import gdal_settings
+from landtrace.raster.source import gdal_settings, pixel_size_tag
 
 SIDECARS = (".aux.xml", ".ovr", ".msk", ".vat.dbf")
 
@@ -48,23 +48,23 @@ class RasterFile:
         scratch = staging.scratch(path.resolve()) / "tiles"
         with self._writing():
             self._pyramid = Pyramid(grid.box.shape, self._nodata, scratch)
-        self._crew: OrderedExecutor[None] = OrderedExecutor(helpers())
+        self._compressing: OrderedExecutor[None] = OrderedExecutor(helpers())
 
     def add(self, box: Box, values: Callable[[], NDArray[Any]]) -> None:
         """Have a thread fetch a block's values (bands, H, W) and compress them."""
-        self._crew.submit(lambda: self._pyramid.add(box, values()))
+        self._compressing.submit(lambda: self._pyramid.add(box, values()))
         with self._writing():
-            list(self._crew.results())
+            list(self._compressing.results())
 
     def finish(self, tags: Mapping[str, str]) -> None:
         """Draft the file; the staging publishes it."""
         with self._writing():
-            list(self._crew.results(wait=True))
+            list(self._compressing.results(wait=True))
             for tiles in self._pyramid.unfinished():
                 for tile in tiles:
-                    self._crew.submit(self._pyramid.complete, *tile)
-                    list(self._crew.results())
-                list(self._crew.results(wait=True))
+                    self._compressing.submit(self._pyramid.complete, *tile)
+                    list(self._compressing.results())
+                list(self._compressing.results(wait=True))
             described = self._describe(tags)
             with self._draft.open("wb", 2**20) as file:
                 write_cog(file, described, *self._pyramid.contents())
@@ -75,7 +75,7 @@ class RasterFile:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._crew.close()
+        self._compressing.close()
         with suppress(OSError):  # on a full disk, which has been reported
             self._pyramid.close()
 
@@ -103,7 +103,7 @@ class RasterFile:
                 endianness="little",
                 sparse_ok=True,
             ) as model:
-                model.update_tags(**tags)
+                model.update_tags(**tags, **pixel_size_tag(self._grid))
                 if self._probabilities:
                     model.descriptions = [entry.name for entry in self._classes]
                 else:
