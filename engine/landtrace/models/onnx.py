@@ -1,7 +1,7 @@
 """Running ONNX segmentation models that follow Deepness's conventions."""
 
-import json
 import logging
+import math
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -13,9 +13,19 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from landtrace.core.files import FileStamp, file_stamp
-from landtrace.errors import InputError, LandtraceError
-from landtrace.legend import BACKGROUND, legend
-from landtrace.models.card import MAX_BANDS, MAX_TILE_SIZE, METADATA_KEY, Card, parse_card
+from landtrace.errors import InputError
+from landtrace.legend import legend
+from landtrace.models.card import (
+    MAX_BANDS,
+    MAX_TILE_SIZE,
+    METADATA_KEY,
+    RGB,
+    WHITE,
+    Card,
+    parse_card,
+)
+from landtrace.models.onnx_metadata import Metadata
+from landtrace.models.onnx_output import output_of
 
 try:
     import onnxruntime
@@ -26,10 +36,12 @@ except ImportError as error:
 
 log = logging.getLogger(__name__)
 
-USUAL_MEAN, USUAL_DEVIATION = 0.4, 0.2
+USUAL_MEAN, USUAL_DEVIATION = (0.4, 0.41, 0.39), 0.2
 """An ONNX file does not say how bright its training imagery was; most orthophotos are like this."""
 DEFAULT_TILE = 512
 MAX_FIXED_BATCH = 64
+BLIND, SEEING = 0.25, 2.0
+"""A model sees next to nothing, or much, if imagery moves its log-probabilities by this much."""
 
 
 def onnx_card(path: Path) -> Card:
@@ -66,66 +78,61 @@ class OnnxPredictor:
 
     def __call__(self, batch: Tensor) -> Tensor:
         pixels = batch.cpu().contiguous().numpy() * self._gain + self._offset
-        size = self._batch or len(pixels)
-        padded = np.resize(pixels, (-(-len(pixels) // size) * size, *pixels.shape[1:]))
-        outputs = [self._run(padded[i : i + size]) for i in range(0, len(padded), size)]
-        scores = torch.from_numpy(np.concatenate(outputs)[: len(pixels)]).to(batch.device)
-        if not scores.isfinite().all():
-            raise LandtraceError("The ONNX model's output is not finite.")
-        if scores.shape[1] > 1:
-            return (
-                scores.softmax(1) if self._logits else scores / scores.sum(1, True).clamp(min=1e-9)
-            )
-        found = scores.sigmoid() if self._logits else scores
-        odds = torch.cat([(1 - found) * self._threshold, found * (1 - self._threshold)], dim=1)
-        return odds / odds.sum(1, keepdim=True)
+        return self._meaning.probabilities(torch.from_numpy(self._run(pixels)).to(batch.device))
 
-    def _run(self, pixels: NDArray[np.float32]) -> NDArray[np.float32]:
-        (scores,) = self._session.run([self._output], {self._input: pixels})
-        return np.asarray(scores, np.float32).reshape(len(pixels), -1, *pixels.shape[2:])
+    def _run(self, pixels: NDArray[Any]) -> NDArray[np.float32]:
+        """Scores (N, channels, H, W), in batches of the size that the file takes."""
+        size = self._batch or len(pixels)
+        padded = np.resize(pixels, (math.ceil(len(pixels) / size) * size, *pixels.shape[1:]))
+        outputs = [
+            self._session.run([self._output], {self._input: padded[start : start + size]})[0]
+            for start in range(0, len(padded), size)
+        ]
+        scores = np.concatenate(outputs)[: len(pixels)].astype(np.float32, copy=False)
+        return scores.reshape(len(pixels), -1, *pixels.shape[2:])
 
     def _inspect(self) -> Card:
-        metadata = self._session.get_modelmeta().custom_metadata_map
-
-        def setting(key: str, default: Any = None) -> Any:
-            text = metadata.get(key)
-            return default if text is None else text if text.isalpha() else json.loads(text)
-
-        if (kind := setting("model_type", "Segmentor")) != "Segmentor":
+        metadata = Metadata(self._session.get_modelmeta().custom_metadata_map)
+        if str(kind := metadata.get("model_type", "Segmentor")).capitalize() != "Segmentor":
             raise ValueError(f"its model_type is {kind}, not Segmentor")
-        bands, tile = self._inspect_input(setting("tile_size") or setting("tiles_size"))
-        channels = self._inspect_output(bands, tile)
-        self._threshold = min(max(float(setting("seg_thresh", 0.5)) or 0.5, 1e-3), 1 - 1e-3)
-        if METADATA_KEY in metadata:
-            card = parse_card(metadata[METADATA_KEY])
+        bands, tile = self._inspect_input(metadata.get("tile_size") or metadata.get("tiles_size"))
+        own_mean = _by_band(metadata.get("standardization_mean", 0), bands)
+        own_std = _by_band(metadata.get("standardization_std", 1), bands)
+        if own_mean.max() > 1:  # they are in values from 0 to 255
+            own_mean, own_std = own_mean / WHITE, own_std / WHITE
+        trial = (_trial_tile(bands, tile) - own_mean) / own_std
+        scores = self._inspect_output(trial)
+        own_card = metadata.texts.get(METADATA_KEY)
+        standardised = own_mean.any() or (own_std != 1).any()
+        if not (own_card or standardised) and self._takes_bytes(trial, scores):
+            log.info("The model hardly responds to values from 0 to 1, so it is given 0 to 255.")
+            own_std /= WHITE
+            scores = self._run(trial * WHITE)
+        self._meaning = output_of(scores, metadata.class_names, metadata.threshold)
+        if own_card:
+            card = parse_card(own_card)
         else:
-            resolution = setting("resolution")
-            if not resolution:
-                log.warning("The model states no resolution, so it sees imagery at any pixel size.")
-            names = ("red", "green", "blue") if bands >= 3 else ()
-            card = Card(
-                network="onnx",
-                settings={},
-                classes=legend(_class_names(setting("class_names"), channels)),
-                bands=(*names, *(f"band {n + 1}" for n in range(len(names), bands))),
-                mean=(USUAL_MEAN,) * bands,
-                std=(USUAL_DEVIATION,) * bands,
-                pixel_size=float(resolution) / 100 if resolution else None,
-                tile_size=tile,
-            )
-        if (len(card.bands), len(card.classes)) != (bands, max(2, channels)):
+            card = _card_from(metadata, self._meaning.names, bands, tile)
+        if (len(card.bands), len(card.classes)) != (bands, len(self._meaning.names)):
             raise ValueError("its card does not fit its input and output")
-        mean, std, own_mean, own_std = (
-            np.resize(np.array(values, np.float32), bands)[:, None, None]
-            for values in (
-                card.mean,
-                card.std,
-                setting("standardization_mean", 0),
-                setting("standardization_std", 1),
-            )
-        )
-        self._gain, self._offset = std / own_std, (mean - own_mean) / own_std
+        self._gain = _by_band(card.std, bands) / own_std
+        self._offset = (_by_band(card.mean, bands) - own_mean) / own_std
         return replace(card, tile_size=tile, fixed_tile=True)
+
+    def _takes_bytes(self, trial: NDArray[Any], scores: NDArray[np.float32]) -> bool:
+        """Whether the model sees a `trial` from 0 to 1 as black, and from 0 to 255 as imagery."""
+        if (scores == scores.round()).all():  # class ids show no small change
+            return False
+        black = self._run(np.zeros_like(trial))
+
+        def response(seen: NDArray[np.float32]) -> float:
+            both = np.stack([seen, black])
+            if both.min() >= 0 and both.max() <= 1:
+                both = both.astype(np.float64).clip(1e-30, 1 - 1e-7)
+                both = np.log(both / (1 - both))
+            return float(np.percentile(abs(both[0] - both[1]), 99))
+
+        return response(scores) < BLIND and response(self._run(trial * WHITE)) > SEEING
 
     def _inspect_input(self, stated_tile: int | None) -> tuple[int, int]:
         inputs = self._session.get_inputs()
@@ -151,32 +158,50 @@ class OnnxPredictor:
             )
         return bands or 3, tile
 
-    def _inspect_output(self, bands: int, tile: int) -> int:
-        trial = np.random.default_rng(0).random((self._batch or 1, bands, tile, tile), np.float32)
-        results = self._session.run(None, {self._input: trial})
-        for output, result in zip(self._session.get_outputs(), results, strict=True):
-            scores = np.asarray(result)
-            if (
-                scores.dtype.kind == "f"
-                and scores.ndim in (3, 4)
-                and scores.shape[-2:] == (tile, tile)
-            ):
-                self._output = output.name
-                self._logits = bool(scores.min() < -1e-4 or scores.max() > 1 + 1e-4)
-                return int(scores.size // (len(trial) * tile * tile))
-        shapes = ", ".join(f"{np.asarray(r).dtype} {list(np.shape(r))}" for r in results)
-        raise ValueError(
-            f"it gives {shapes}; expected class scores of [batch, classes, {tile}, {tile}]"
-        )
+    def _inspect_output(self, trial: NDArray[Any]) -> NDArray[np.float32]:
+        """Choose the first output that has the tile's size, and give its scores for the trial."""
+        batch = trial.repeat(self._batch or 1, axis=0)
+        results = [np.asarray(result) for result in self._session.run(None, {self._input: batch})]
+        tile = trial.shape[-2:]
+        maps = [
+            (output.name, scores)
+            for output, scores in zip(self._session.get_outputs(), results, strict=True)
+            if scores.dtype.kind in "fiub" and scores.ndim in (3, 4) and scores.shape[-2:] == tile
+        ]
+        if not maps:
+            shapes = ", ".join(f"{result.dtype} {list(result.shape)}" for result in results)
+            raise ValueError(
+                f"it gives {shapes}; expected class scores of [batch, classes, {tile[0]},"
+                f" {tile[1]}]"
+            )
+        self._output, scores = min(maps, key=lambda found: found[1].dtype.kind != "f")
+        return scores[:1].astype(np.float32).reshape(1, -1, *tile)
 
 
-def _class_names(stated: Any, channels: int) -> dict[int, str]:
-    """Names by class id. One channel is class 1 against the background."""
-    if isinstance(stated, list):  # one entry an output, or plain names
-        stated = stated[0] if stated and isinstance(stated[0], dict) else dict(enumerate(stated))
-    names = {int(index): str(name).strip("_ ") for index, name in (stated or {}).items()}
-    if channels == 1:
-        return {0: BACKGROUND, 1: names.get(1) or names.get(0) or "class_1"}
-    if len(names) > channels:
-        raise ValueError(f"it names {len(names)} classes but gives {channels}")
-    return {i: names.get(i) or (f"class_{i}" if i else BACKGROUND) for i in range(channels)}
+def _by_band(values: Any, bands: int) -> NDArray[np.float32]:
+    return np.resize(np.array(values, np.float32), bands)[:, None, None]
+
+
+def _trial_tile(bands: int, tile: int) -> NDArray[np.float32]:
+    """Grainy squares of many colours (1, bands, tile, tile), from 0 to 1."""
+    random = np.random.default_rng(0)
+    square = np.arange(tile) * 16 // tile
+    colours = random.random((1, bands, 16, 16), np.float32)[..., square[:, None], square]
+    return 0.9 * colours + 0.1 * random.random(colours.shape, np.float32)
+
+
+def _card_from(metadata: Metadata, names: dict[int, str], bands: int, tile: int) -> Card:
+    resolution = metadata.get("resolution")
+    if not resolution:
+        log.warning("The model states no resolution, so it sees imagery at any pixel size.")
+    colours = RGB if bands >= 3 else ()
+    return Card(
+        network="onnx",
+        settings={},
+        classes=legend(names),
+        bands=(*colours, *(f"band {n + 1}" for n in range(len(colours), bands))),
+        mean=tuple(np.resize(USUAL_MEAN, bands).tolist()),
+        std=(USUAL_DEVIATION,) * bands,
+        pixel_size=float(resolution) / 100 if resolution else None,
+        tile_size=tile,
+    )
