@@ -33,26 +33,25 @@ __all__ = [
     "vectorise",
 ]
 
-_VERBS = {
-    "assess": "landtrace.jobs.assess",
-    "compare": "landtrace.jobs.compare",
-    "demo": "landtrace.jobs.demo",
-    "doctor": "landtrace.jobs.doctor",
-    "export": "landtrace.jobs.export",
-    "info": "landtrace.jobs.info",
-    "segment": "landtrace.jobs.segment",
-    "vectorise": "landtrace.jobs.vectorise",
-}
+_VERBS = ("assess", "compare", "demo", "doctor", "export", "info", "segment", "vectorise")
+
+
+def _added_verbs() -> dict[str, Any]:
+    """The entry points through which other packages add verbs, such as `train`."""
+    entries = import_module("importlib.metadata").entry_points(group="landtrace.verbs")
+    return {entry.name: entry for entry in entries}
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return import_module("importlib.metadata").version("landtrace")
     if name in _VERBS:
-        return getattr(import_module(_VERBS[name]), name)
-    # Verbs of other packages, such as `train`, join through an entry point.
-    for entry in import_module("importlib.metadata").entry_points(
-        group="landtrace.verbs", name=name
-    ):
+        return getattr(import_module(f"landtrace.jobs.{name}"), name)
+    if entry := _added_verbs().get(name):
         return entry.load()
     raise AttributeError(f"module 'landtrace' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    special = [name for name in globals() if name.startswith("__")]
+    return sorted([*__all__, *_added_verbs(), *special, "__version__"])

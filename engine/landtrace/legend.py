@@ -23,6 +23,12 @@ def same_class(key: str, known: Collection[str]) -> str:
     return next((k for k in (key, key.removesuffix("s"), key + "s") if k in known), key)
 
 
+def singular(key: str, keys: Collection[str]) -> str:
+    """The key without its plural's s, if that is among `keys` too; else the key itself."""
+    stem = key.removesuffix("s")
+    return stem if stem and stem in keys else key
+
+
 @dataclass(frozen=True)
 class LandClass:
     """One class; `colour` is `#rrggbb`."""

@@ -44,11 +44,10 @@ class Assess(Algorithm):
     def shortHelpString(self) -> str:
         return tr(
             "Scores a map against a reference, and writes a report that you can hand to a client."
-            "\n\nEither may be a class raster or a polygon layer, in any CRS. Classes"
-            " are matched by"
-            " name: a polygon layer's are in its class field, or else are the layer's"
-            " name. Name the"
-            " values of other programs' rasters, as in 1=building,2=water.\n\nGive a mask if the"
+            "\n\nEither may be a class raster or a polygon layer, in any CRS. Classes are matched"
+            " by name: a polygon layer's are in its class field, or else are the layer's name. Name"
+            " the values of other programs' rasters, as in 1=building,2=water. A class that only"
+            " one side has is not scored.\n\nGive a mask if the"
             " reference is complete only in part of the map. Ground that the model was trained on"
             " scores too well."
         )

@@ -86,10 +86,8 @@ class Compare(Algorithm):
     def process(
         self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
     ) -> dict[str, Any]:
-        target, (found, register) = (
-            self.vector_output(parameters, "OUTPUT", context, "changes"),
-            self._sides,
-        )
+        target = self.vector_output(parameters, "OUTPUT", context, "changes")
+        found, register = self._sides
         assert target and found and register
         aoi: list[Any] = [area.as_argument() for area in self._areas]
         if self._coverage:

@@ -68,7 +68,8 @@ class VectorDestination:
             path = QgsProcessingUtils.generateTempFilename(f"{layer}.gpkg", context)
         self.argument = {"path": str(Path(path).absolute()), "layer": layer, "classes": classes}
         loading: Any = context.layersToLoadOnCompletion()
-        self._details, self._context = loading.pop(destination, None), context
+        self._details = loading.pop(destination, None)
+        self._context = context
         context.setLayersToLoadOnCompletion(loading)
 
     def show(self, written: dict[str, Any], field: str) -> str:

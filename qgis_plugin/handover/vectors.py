@@ -1,6 +1,4 @@
-"""Polygon layers as the user sees them: with filters, selections, unsaved edits and assigned
-CRSs.
-"""
+"""Polygon layers as the user sees them: filtered, selected, edited or with an assigned CRS."""
 
 import re
 from typing import Any
@@ -41,7 +39,8 @@ class VectorInput:
         parts = present(QgsProviderRegistry.instance()).decodeUri(
             layer.providerType(), layer.source()
         )
-        path, named = str(parts.get("path") or ""), parts.get("layerName")
+        path = str(parts.get("path") or "")
+        named = parts.get("layerName")
         readable = (
             layer.providerType() == "ogr"
             and path.lower().endswith(_READABLE)
@@ -82,7 +81,9 @@ class VectorInput:
             options,
         )
         for feature in self._source.getFeatures(QgsFeatureRequest(), _AS_THEY_ARE):
-            values = feature.attributes() + [feature.id()] * numbered
+            values = feature.attributes()
+            if numbered:
+                values.append(feature.id())
             feature.setFields(fields)
             feature.setAttributes(values)
             if not writer.addFeature(feature):
@@ -114,7 +115,9 @@ class Area:
             raise QgsProcessingException(
                 tr("The area of interest {0} has no polygons.").format(name)
             )
-        self._name, self._shapes, self._crs = name, shapes, crs
+        self._name = name
+        self._shapes = shapes
+        self._crs = crs
         for shape in shapes:
             shape.convertToStraightSegment()
             present(shape.get()).dropZValue()

@@ -158,4 +158,6 @@ def test_maps_of_different_places_are_refused(pair, tmp_path):
 def test_a_model_is_scored_on_a_data_sets_official_split(paint, tmp_path):
     result = landtrace.assess(paint, datasets.landcoverai(tmp_path), split="val")
     assert np.sum(result.confusion) == 512 * 512
-    assert [result.classes[name]["iou"] for name in ("building", "water", "woodland")] == [1, 1, 0]
+    ious = [result.classes[name]["iou"] for name in ("building", "water", "woodland")]
+    assert ious == [1, 1, None]
+    assert (result.miou, result.unknown_classes) == (1, ["road", "woodland"])

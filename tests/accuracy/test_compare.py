@@ -6,7 +6,7 @@ from shapely import affinity
 
 import landtrace
 from landtrace.synthetic import CRS
-from tests.scenes import features, landtrace_cli, painted, write, write_polygons
+from tests.scenes import features, painted, write, write_polygons
 
 
 def house(x, y, width=12, depth=9):
@@ -86,8 +86,8 @@ def test_nothing_is_missing_where_nothing_was_mapped(name, paint, tmp_path):
         "on the edge": house(94, 50),
     }
     register = write_polygons(tmp_path / "register.gpkg", list(places.values()), id=list(places))
-    run = landtrace_cli("compare", tmp_path / name, register, "-o", tmp_path / "c.gpkg")
-    assert "1 missing" in run.stdout and "3 on record lie outside" in run.stdout
+    summary = landtrace.compare(tmp_path / name, register, tmp_path / "c.gpkg").summary()
+    assert "1 missing" in summary and "3 on record lie outside" in summary
     assert statuses(tmp_path / "c.gpkg") == {"mapped": "missing"}
 
 

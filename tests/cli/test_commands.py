@@ -22,6 +22,7 @@ from tests.scenes import (
 )
 
 
+@pytest.mark.slow
 def test_the_demo_leaves_a_map_polygons_and_a_preview(tmp_path):
     run = landtrace_cli("demo", cwd=tmp_path)
     folder = tmp_path / "landtrace-demo"
@@ -33,7 +34,7 @@ def test_the_demo_leaves_a_map_polygons_and_a_preview(tmp_path):
 
 
 def test_json_is_all_that_is_on_stdout(town, tmp_path):
-    run = landtrace_cli("segment", town[0], "-o", tmp_path / "m.tif", "--json")
+    run = landtrace_cli("segment", town[0], "-o", tmp_path / "m.tif", "--model", "msnet", "--json")
     assert sum(json.loads(run.stdout)["pixels"].values()) == 768 * 640
     assert "Mapping 0.5 Mpx on" in run.stderr
     assert json.loads(landtrace_cli("info", "msnet", "--json").stdout)["pixel_size"] == 0.5
@@ -101,6 +102,7 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
+@pytest.mark.slow
 def test_doctor_reports_the_device_and_passes_its_self_test():
     report = json.loads(landtrace_cli("doctor", "--json").stdout)
     assert min(report["self_test"].values()) >= 0.7 and report["versions"]["torch"]

@@ -29,7 +29,7 @@ from tests.scenes import (
     write,
 )
 
-OPTIONS = ["--block-size", "256", "--tile-size", "256"]
+OPTIONS = ["--model", "msnet", "--block-size", "256", "--tile-size", "256", "--overwrite"]
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +41,7 @@ def scene(tmp_path_factory):
         folder / "town.tif",
         folder / "map.tif",
         vectors=folder / "map.gpkg",
+        model="msnet",
         block_size=256,
         tile_size=256,
     )
@@ -79,9 +80,8 @@ def assert_same_outputs(folder, scene):
     assert names_in(folder) == ["map.gpkg", "map.tif", "map.tif.aux.xml"]
 
 
-@pytest.mark.parametrize(
-    "how", ["SIGINT", "SIGKILL", pytest.param("SIGTERM", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL", "SIGTERM"])
 def test_a_stopped_job_spares_the_earlier_output_and_goes_on_when_run_again(how, scene, tmp_path):
     (tmp_path / "map.tif").write_bytes(b"earlier")
     process = started(scene, tmp_path)
@@ -97,11 +97,12 @@ def test_a_stopped_job_spares_the_earlier_output_and_goes_on_when_run_again(how,
     assert_same_outputs(tmp_path, scene)
 
 
+@pytest.mark.slow
 def test_a_second_run_on_one_output_is_refused_and_the_first_is_unharmed(scene, tmp_path):
     first = started(scene, tmp_path, blocks=1)
     first.send_signal(signal.SIGSTOP)
     with pytest.raises(landtrace.InputError, match="Another run is writing"):
-        landtrace.segment(scene / "town.tif", tmp_path / "map.tif")
+        landtrace.segment(scene / "town.tif", tmp_path / "map.tif", model="msnet")
     first.send_signal(signal.SIGCONT)
     first.communicate()
     assert_same_outputs(tmp_path, scene)
@@ -127,6 +128,96 @@ def test_only_an_unchanged_job_is_resumed(change, paint, tmp_path, caplog):
     assert np.array_equal(read(tmp_path / "map.tif"), truth)
 
 
+class Stopped:
+    """A job of the colour model that was cancelled half-way."""
+
+    def __init__(self, folder, paint):
+        self.folder = folder
+        self.truth = blobs((400, 400))
+        self.image = write(folder / "a.tif", painted(self.truth))
+        self.options = {"model": paint, "block_size": 100, "vectors": folder / "v.gpkg"}
+        self.stop()
+
+    def run(self, **changes):
+        return landtrace.segment(self.image, self.folder / "map.tif", **self.options | changes)
+
+    def stop(self, **changes):
+        def progress(stage, fraction):
+            if fraction > 0.5:
+                raise Cancelled
+
+        with pytest.raises(Cancelled):
+            self.run(progress=progress, **changes)
+
+    def blocks(self):
+        return set(self.folder.glob("*-work/*/*.block"))
+
+
+@pytest.fixture
+def stopped(paint, tmp_path):
+    return Stopped(tmp_path, paint)
+
+
+def test_other_commands_leave_a_stopped_jobs_blocks_until_one_succeeds(stopped, tmp_path, caplog):
+    kept = stopped.blocks()
+    with pytest.raises(landtrace.InputError, match="cannot be written"):
+        stopped.run(vectors=tmp_path / "v.gpk", min_area=9)
+    stopped.stop(block_size=200)
+    assert kept and kept < stopped.blocks()
+    with caplog.at_level("INFO", "landtrace"):
+        stopped.run(overwrite=True)
+    assert f"Resuming: {len(kept)} of" in caplog.text
+    assert names_in(tmp_path) == ["a.tif", "map.tif", "map.tif.aux.xml", "v.gpkg"]
+
+
+def test_damaged_blocks_are_computed_again(stopped, tmp_path):
+    empty, cut, flipped = sorted(stopped.blocks())[:3]
+    empty.write_bytes(b"")
+    cut.write_bytes(cut.read_bytes()[:-9])
+    content = flipped.read_bytes()
+    flipped.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    stopped.run()
+    assert np.array_equal(read(tmp_path / "map.tif"), stopped.truth)
+
+
+def test_an_input_overwritten_with_its_size_and_date_kept_is_mapped_afresh(stopped, tmp_path):
+    before, truth = stopped.image.stat(), blobs((400, 400), seed=4)
+    shutil.copyfile(write(tmp_path / "new.tif", painted(truth)), stopped.image)
+    os.utime(stopped.image, ns=(before.st_atime_ns, before.st_mtime_ns))
+    stopped.run()
+    assert np.array_equal(read(tmp_path / "map.tif"), truth)
+
+
+def test_an_input_overwritten_during_the_job_is_refused(stopped, tmp_path):
+    other = write(tmp_path / "new.tif", painted(blobs((400, 400), seed=4))).read_bytes()
+
+    def overwrite(stage, fraction):
+        with stopped.image.open("r+b") as file:
+            file.write(other)
+
+    with pytest.raises(landtrace.InputError, match="changed while it was being mapped"):
+        stopped.run(progress=overwrite)
+    assert not (tmp_path / "map.tif").exists()
+
+
+def test_a_job_refused_at_its_end_keeps_all_of_its_blocks(paint, tmp_path, caplog):
+    image = write(tmp_path / "a.tif", painted(blobs((200, 200))))
+    options = {"model": paint, "block_size": 100}
+    with pytest.raises(landtrace.InputError, match="did not write"):
+        landtrace.segment(
+            image,
+            tmp_path / "map.tif",
+            vectors=tmp_path / "v.fgb",
+            progress=lambda *_: (tmp_path / "v.fgb").write_text("saved meanwhile"),
+            **options,
+        )
+    assert (tmp_path / "v.fgb").read_text() == "saved meanwhile"
+    with caplog.at_level("INFO", "landtrace"):
+        landtrace.segment(image, tmp_path / "map.tif", vectors=tmp_path / "w.fgb", **options)
+    assert "Resuming: 4 of 4" in caplog.text
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "limit", [3_000, 40_000, 400_000], ids=["in blocks", "in the raster", "in the polygons"]
 )
@@ -146,6 +237,7 @@ def test_running_out_of_room_fails_cleanly(limit, paint, tmp_path):
             paint,
             "--block-size",
             400,
+            "--overwrite",
             *vectors,
         ),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
@@ -156,6 +248,7 @@ def test_running_out_of_room_fails_cleanly(limit, paint, tmp_path):
     ).exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".tif", ".fgb", ".shp", ".geojson", ".gpkg"])
 def test_on_a_disk_of_any_size_an_output_is_whole_or_absent(suffix, paint, tmp_path):
     truth, disk = blobs((600, 600), size=30), tmp_path / "disk"
@@ -193,6 +286,7 @@ def test_on_a_disk_of_any_size_an_output_is_whole_or_absent(suffix, paint, tmp_p
     assert outcomes == {"whole", "absent"}
 
 
+@pytest.mark.slow
 @mock.patch.dict(os.environ)  # Dask changes it for its workers
 def test_a_cluster_that_loses_a_worker_gives_the_local_result(scene, tmp_path):
     # The same number of threads gives the same rounding, so the maps can be compared exactly.
@@ -222,5 +316,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_result(scene, tmp_path):
 
 def test_an_address_with_no_scheduler_is_refused(town, tmp_path):
     with pytest.raises(landtrace.InputError, match="no Dask scheduler answers"):
-        landtrace.segment(town[0], tmp_path / "map.tif", scheduler="nonsense://127.0.0.1:1")
+        landtrace.segment(
+            town[0], tmp_path / "map.tif", model="msnet", scheduler="nonsense://127.0.0.1:1"
+        )
     assert names_in(tmp_path) == []

@@ -8,7 +8,7 @@ import pytest
 import shapely
 
 import landtrace
-from landtrace.vector import write as writing
+from landtrace.vector.io import write as writing
 from tests.scenes import features, names_in, on_map, write, write_polygons
 
 MINE = [shapely.box(0, 0, 1, 1)]

@@ -1,1 +1,1 @@
-"""How right a map is: pixel and object scores, the report, and comparison with a register."""
+"""How right a map is: pixel and object scores, and the report."""

@@ -18,18 +18,17 @@ SIZE_EDGES = (4, 25, 100, 500, np.inf)
 def count_objects(true: NDArray[Any], found: NDArray[Any], pixel_area: float) -> Counts:
     """By size: true objects, those matched, found objects, and those matched. Shape (4, sizes)."""
     true_areas, found_areas = shapely.area(true), shapely.area(found)
-    t, f = shapely.STRtree(found).query(true)
-    alike = np.minimum(true_areas[t], found_areas[f]) >= LEAST_IOU * np.maximum(
-        true_areas[t], found_areas[f]
-    )
-    t, f = t[alike], f[alike]
-    both = shared_areas(true[t], found[f])
-    matched = both >= LEAST_IOU * (true_areas[t] + found_areas[f] - both)
+    true_rows, found_rows = shapely.STRtree(found).query(true)
+    smaller, larger = np.sort([true_areas[true_rows], found_areas[found_rows]], axis=0)
+    alike = smaller >= LEAST_IOU * larger
+    true_rows, found_rows = true_rows[alike], found_rows[alike]
+    intersection = shared_areas(true[true_rows], found[found_rows])
+    matched = intersection >= LEAST_IOU * (smaller[alike] + larger[alike] - intersection)
     groups = (
         true_areas,
-        true_areas[np.unique(t[matched])],
+        true_areas[np.unique(true_rows[matched])],
         found_areas,
-        found_areas[np.unique(f[matched])],
+        found_areas[np.unique(found_rows[matched])],
     )
     return np.array([np.histogram(areas * pixel_area, SIZE_EDGES)[0] for areas in groups])
 
@@ -38,7 +37,8 @@ def object_scores(counts: Counts) -> dict[str, Any]:
     """Precision, recall and F1 of all objects, and `by_size`."""
 
     def scores(true: int, recalled: int, found: int, right: int) -> dict[str, Any]:
-        precision, recall = ratio(right, found), ratio(recalled, true)
+        precision = ratio(right, found)
+        recall = ratio(recalled, true)
         p, r = precision or 0.0, recall or 0.0
         f1 = (ratio(2 * p * r, p + r) or 0.0) if true or found else None
         return {

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import landtrace
+from landtrace.core.ownership import sealed
 from landtrace.legend import BACKGROUND, NODATA
 
 ERROR_COLOURS = {
@@ -42,12 +43,13 @@ def write_report(
     page = environment.get_template(template).render(
         version=landtrace.__version__, today=datetime.date.today(), **values
     )
-    path.write_text(page, "utf-8")
+    path.write_bytes(sealed(page.encode()))
 
 
 def picture(pixels: NDArray[np.uint8], colours: Sequence[str] | None = None) -> str:
     """A data URI of RGB pixels (H, W, 3), or of indices (H, W) into `colours`."""
-    image, encoded = Image.fromarray(pixels), io.BytesIO()
+    image = Image.fromarray(pixels)
+    encoded = io.BytesIO()
     if colours:
         palette = b"".join(bytes.fromhex(colour[1:]) for colour in colours)
         image.putpalette(palette.ljust(768, b"\xff"))

@@ -56,7 +56,9 @@ class Tally:
         self.unmapped = 0
         self.square_metres = 0.0
         self._codebook = np.zeros(256, np.uint8)
-        self._codebook[: len(names)] = [(name != BACKGROUND) * n for n, name in enumerate(names, 1)]
+        self._codebook[: len(names)] = [
+            0 if name == BACKGROUND else n for n, name in enumerate(names, 1)
+        ]
 
     def add(
         self,
@@ -75,7 +77,7 @@ class Tally:
         blocks = list(window.split(size, size))
         joiners = (Joiner(blocks), Joiner(blocks))
         regions: tuple[list[Any], list[Any]] = ([], [])
-        pictures = np.empty((2, *(-(-side // step) for side in window.shape)), np.uint8)
+        pictures = np.empty((2, *(math.ceil(side / step) for side in window.shape)), np.uint8)
 
         def count(block: Box) -> _Counted:
             wider = block.grown(width).clipped(window)
@@ -106,11 +108,11 @@ class Tally:
                 pictures[:, top : top + rows, left : left + cols] = counted.thinned
                 progress("Scoring", done / len(blocks))
         for index in range(len(self.names)):
-            sides = (
+            true_objects, found_objects = (
                 np.concatenate([r[r.codes == index + 1].geometries for r in side])
                 for side in regions
             )
-            self.objects[index] += count_objects(next(sides), next(sides), pixel_area or 1)
+            self.objects[index] += count_objects(true_objects, found_objects, pixel_area or 1)
         return pictures[0], pictures[1]
 
     def _boundaries(self, pair: Bytes, inner: tuple[slice, slice], width: int) -> Counts:
@@ -118,10 +120,12 @@ class Tally:
 
         Nodata is no outline.
         """
-        lowest, highest = _extreme(np.minimum, pair, width), _extreme(np.maximum, pair + 1, width)
+        lowest = _extreme(np.minimum, pair, width)
+        highest = _extreme(np.maximum, pair + 1, width)  # nodata wraps round to 0
         inside = (lowest + 1 == highest).view(np.uint8)
         bands = np.maximum(pair, inside * np.uint8(NODATA))[:, *inner]
-        pairs, count = confusion_of(bands[0], bands[1], 256), len(self.names)
+        pairs = confusion_of(bands[0], bands[1], 256)
+        count = len(self.names)
         both = pairs.diagonal()[:count]
         return np.stack([both, pairs.sum(0)[:count] + pairs.sum(1)[:count] - both], axis=1)
 

@@ -28,6 +28,19 @@ def file_stamp(path: str | Path) -> FileStamp:
     )
 
 
+def same_file(one: Path, other: Path) -> bool:
+    """Whether two existing paths lead to one file. WebDAV gives every file the inode 0."""
+    status = one.stat()
+    if status.st_ino:
+        return os.path.samestat(status, other.stat())
+    return one.resolve() == other.resolve()
+
+
+def has_content(path: Path) -> bool:
+    """False also for the empty file that some programs create to reserve a name."""
+    return path.is_file() and path.stat().st_size > 0
+
+
 def checksum(path: Path) -> str:
     """A file's SHA-256, worked out again only if the file has changed."""
     return _checksum(file_stamp(path))

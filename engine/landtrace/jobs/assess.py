@@ -1,50 +1,54 @@
 """`assess`: how well a map, or a model, agrees with a reference."""
 
 import logging
-import math
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import shapely
-from affine import Affine
-from rasterio.crs import CRS
 
-from landtrace.accuracy.matching import Map, Pair, ignored_names, open_pair, scored_names
+from landtrace.accuracy.matching import (
+    Pair,
+    ignored_names,
+    names_held,
+    open_pair,
+    scored_names,
+    unknown_names,
+)
 from landtrace.accuracy.objects import object_scores
 from landtrace.accuracy.report import ERROR_COLOURS, error_map, write_report
+from landtrace.accuracy.scene import count_scene
 from landtrace.accuracy.scores import pixel_scores, ratio
-from landtrace.accuracy.tally import BOUNDARY_METRES, Side, Tally
+from landtrace.accuracy.tally import BOUNDARY_METRES, Tally
 from landtrace.core.progress import Progress, silent
 from landtrace.core.staging import Staging
 from landtrace.errors import InputError
+from landtrace.jobs.verb import verb
 from landtrace.labels.datasets import open_dataset
-from landtrace.labels.datasets.example import DataSet
+from landtrace.labels.datasets.example import DataSet, Example
 from landtrace.labels.raster import RasterLabels
-from landtrace.labels.vector import VectorLabels
-from landtrace.legend import BACKGROUND, NODATA, legend, same_class
-from landtrace.models.card import STARTERS, model_path
+from landtrace.labels.vector import LabelFiles, label_specs, split_name
+from landtrace.legend import BACKGROUND, NODATA, legend
+from landtrace.models.card import STARTERS, Card, model_path
 from landtrace.options import AssessOptions, ReadOptions
-from landtrace.raster.grid import Box, Grid
 from landtrace.raster.source import Source, gdal_settings
-from landtrace.vector.io.area import AreaOfInterest, area_files, outline_of, pixels_of, read_area
-from landtrace.vector.io.read import local_crs
+from landtrace.vector.io.area import AreaOfInterest, area_files, outline_of
+from landtrace.vector.io.write import DRIVERS
 
 log = logging.getLogger(__name__)
 
-VECTOR_PIXEL = 0.25
-"""The metres at which two polygon layers are compared, unless that takes too many pixels."""
-VECTOR_PIXELS = 1e9
 MAX_MAPS = 6
 
 
 @dataclass(frozen=True)
 class Assessment:
-    """Scores as fractions; docs/accuracy.md defines them. `classes` is keyed by name."""
+    """Scores as fractions; docs/accuracy.md defines them. `classes` is keyed by name.
+
+    `unknown_classes` are in the reference but not in the map's legend, and have no scores.
+    """
 
     classes: dict[str, dict[str, Any]]
     miou: float | None
@@ -55,6 +59,7 @@ class Assessment:
     mean_binary_accuracy: float | None
     confusion: list[list[int]]
     unmapped_pixels: int
+    unknown_classes: list[str]
     report: Path | None
 
     def summary(self) -> str:
@@ -70,12 +75,19 @@ class Assessment:
             lines.append(name.ljust(width) + cells(*(row[key] for key in keys), objects))
         means = {"mIoU": self.miou, "mF1": self.mf1, "OA (PA)": self.oa, "MPA": self.mpa}
         lines.append(", ".join(f"{name} {cells(value).strip()}" for name, value in means.items()))
-        return "\n".join(lines + [f"Report: {self.report}"] * bool(self.report))
+        if self.unknown_classes:
+            lines.append(
+                f"Not scored, as the map has no such class: {', '.join(self.unknown_classes)}"
+            )
+        if self.report:
+            lines.append(f"Report: {self.report}")
+        return "\n".join(lines)
 
 
+@verb(AssessOptions)
 def assess(
-    prediction: str | Path,
-    reference: str | Path,
+    prediction: LabelFiles,
+    reference: LabelFiles,
     *,
     report: str | Path | None = None,
     aoi: AreaOfInterest = None,
@@ -83,57 +95,78 @@ def assess(
     progress: Progress = silent,
     **options: Any,
 ) -> Assessment:
-    """Score a class raster or polygons against another; or a model on a data set's `split`.
+    """Score a map against a reference, or a model on a data set. Classes are matched by name.
 
-    `options` are the fields of `AssessOptions`. Classes are matched by name.
+    Args:
+        prediction: A class raster, polygons as `[NAME=]FILE[:LAYER]`, a mapping from class to
+            polygons, or a model.
+        reference: A class raster or polygons in the same forms; for a model, a data set's folder.
+        report: An HTML page to write.
+        aoi: The area to score: a vector file as `FILE[:LAYER]`, or a shapely geometry or bounds
+            (west, south, east, north) in the prediction's CRS.
+        split: The official split of a data set: train, val or test.
+        progress: Called with a stage's name and the fraction of it that is done.
+
+    Returns:
+        Each class's scores, their means, and the confusion matrix.
+
+    Raises:
+        InputError: The two have no ground or no class in common, a file or option cannot be used,
+            or the report would replace a file of yours.
+
+    Example:
+        >>> import landtrace
+        >>> town = landtrace.demo("town")
+        >>> scores = landtrace.assess(town.map.output, town.truth)
+        >>> scores.classes["building"]["iou"] > 0.7
+        True
     """
     settings = AssessOptions(**options)
+    found = label_specs(prediction)
+    true = label_specs(reference)
+    if not (found and true):
+        raise InputError("The prediction or the reference is empty; expected a file for each.")
+    if report and Path(report).suffix.lower() in DRIVERS:
+        raise InputError(f"The report {report} is a web page. End its name in .html.")
+    is_model = found[0] in STARTERS or Path(found[0]).suffix.lower() in (".safetensors", ".onnx")
     maps: dict[str, str] = {}
-    is_model = prediction in STARTERS or Path(prediction).suffix.lower() in (
-        ".safetensors",
-        ".onnx",
-    )
+    unscored: set[str] = set()
     with gdal_settings():
         if is_model:
-            if not Path(reference).is_dir():
+            if len(found) + len(true) > 2 or not Path(true[0]).is_dir():
                 raise InputError(
                     f"A model is scored on a data set's folder, which {reference} is not."
                 )
-            dataset = open_dataset(Path(reference), settings)
-            pairs, unscored = _mapped(prediction, dataset, split, progress), set(dataset.unscored)
-            inputs: list[str | Path] = [model_path(prediction)]
+            dataset = open_dataset(Path(true[0]), settings)
+            pairs = _mapped(found[0], dataset, split, progress)
+            unscored.update(dataset.unscored)
+            inputs: list[str | Path] = [model_path(found[0])]
         else:
-            pair = open_pair(prediction, reference, settings)
-            pairs, unscored, inputs = iter([pair]), set(), [*pair.found.files, *pair.true.files]
-        with Staging([*inputs, *area_files(aoi)]) as staging:
-            draft, tally = report and staging.draft(report), None
+            pair = open_pair(found, true, settings)
+            pairs = iter([pair])
+            inputs = [*pair.found.files, *pair.true.files]
+        with Staging([*inputs, *area_files(aoi)], settings.overwrite) as staging:
+            draft = staging.draft(report) if report else None
+            tally = None
             for pair in pairs:
                 with closing(pair.found), closing(pair.true):
                     tally = tally or Tally(scored_names(pair, settings))
                     ignored = ignored_names(pair, tally.names, settings)
-                    pictures = _count(pair, tally, ignored, aoi, silent if is_model else progress)
+                    unknown = unknown_names(pair, tally.names, settings) - ignored
+                    watch = silent if is_model else progress
+                    pictures = count_scene(pair, tally, ignored, unknown, aoi, watch)
                 if len(maps) < MAX_MAPS:
                     maps[pair.title] = error_map(*pictures, tally.names)
             assert tally is not None
             if not tally.confusion.any():
                 raise InputError(f"{prediction} and {reference} have no pixel to score in common.")
-            result = _result(tally, ignored, unscored, Path(report) if report else None)
+            result = _result(tally, ignored, unknown, unscored, Path(report) if report else None)
             if draft:
-                facts = _facts(
-                    prediction, reference, split if is_model else "", tally, ignored, unscored
-                )
-                colours = {c.name: c.colour for c in legend(dict(enumerate(result.classes)))}
-                write_report(
-                    draft,
-                    "assessment.html",
-                    title="Accuracy statement",
-                    facts=facts,
-                    scores=asdict(result),
-                    colours=colours,
-                    error_colours=ERROR_COLOURS,
-                    boundary=BOUNDARY_METRES,
-                    maps=maps,
-                )
+                facts = _sources(found, true, split if is_model else None) | _extent(tally)
+                facts["Ignored"] = ", ".join(sorted(ignored))
+                facts["Not among the map's classes"] = ", ".join(result.unknown_classes)
+                facts["Left out of the means"] = ", ".join(sorted(unscored))
+                _write_report(draft, result, facts, maps)
     return result
 
 
@@ -147,7 +180,7 @@ def _mapped(model: str | Path, dataset: DataSet, split: str, progress: Progress)
     if not examples:
         raise InputError(f"--split is {split}, but {dataset.title} has no such images here.")
     card = read_card(model)
-    names = dataset.names or {entry.id: entry.name for entry in card.classes}
+    names = dataset.names or _mask_names(examples, card)
     for done, example in enumerate(examples):
 
         def within(stage: str, fraction: float, done: int = done) -> None:
@@ -167,82 +200,77 @@ def _mapped(model: str | Path, dataset: DataSet, split: str, progress: Progress)
             yield Pair(example.image.name, found, true, shapely.union_all(boxes))
 
 
-def _count(
-    pair: Pair, tally: Tally, ignored: Collection[str], aoi: AreaOfInterest, progress: Progress
-) -> tuple[Any, Any]:
-    def codes(side: Map, hidden: Collection[str] = ()) -> Mapping[str, int]:
-        keys = {key: same_class(key, tally.names) for key in (*side.classes, BACKGROUND)}
-        known = {key: tally.names.index(name) for key, name in keys.items() if name in tally.names}
-        return known | {key: NODATA for key, name in keys.items() if name in hidden}
-
-    rasters = [side for side in (pair.true, pair.found) if isinstance(side, RasterLabels)]
-    if len({side.grid.crs is None for side in rasters}) > 1:
-        raise InputError(f"Of {pair.found.name} and {pair.true.name}, only one has a CRS.")
-    grid = rasters[0].grid if rasters else _grid_around(pair)
-    true, found = pair.true.on(grid), pair.found.on(grid)
-    window = found.box if isinstance(pair.found, RasterLabels) else grid.box
-    if window.empty or (isinstance(pair.true, VectorLabels) and true.box.empty):
+def _mask_names(examples: Sequence[Example], card: Card) -> Mapping[int, str]:
+    """The model's names for the values that unnamed masks hold."""
+    names = {entry.id: entry.name for entry in card.classes}
+    values: set[int] = set()
+    for example in examples:
+        with closing(RasterLabels(example.mask, None)) as mask:
+            if not mask.named:
+                values.update(mask.values)
+    if len(values) > 2:  # 255 is a class only if no mask has any other
+        values.discard(NODATA)
+    if values - {0} and values.isdisjoint(names.keys() - {0}):
         raise InputError(
-            f"{pair.true.name} does not overlap {pair.found.name}. Check the CRS of both."
+            f"The masks in {examples[0].mask.parent} hold {', '.join(map(str, sorted(values)))},"
+            f" which are not the model's values. Name them, as in --classes"
+            f" {max(values)}={card.classes[1].name}."
         )
-    areas = [area for area in (read_area(aoi, grid), pair.area) if area is not None]
-    area = shapely.intersection_all([outline_of(window), *areas])
-    if not area.area:
-        raise InputError(f"The area of interest does not overlap {pair.found.name}.")
-    sides = Side(true, codes(pair.true, ignored)), Side(found, codes(pair.found))
-    return tally.add(*sides, grid, pixels_of(area), area, progress)
+    return names_held(names, values) if values - {0} else names
 
 
-def _grid_around(pair: Pair) -> Grid:
-    """A grid in ground metres on which to compare two polygon layers."""
-    sides = [side for side in (pair.true, pair.found) if isinstance(side, VectorLabels)]
-    layers = [
-        p for side in sides for parts in side.polygons.values() for p in parts if len(p.geometries)
-    ]
-    if not layers:
-        raise InputError(f"Neither {pair.found.name} nor {pair.true.name} has any polygons.")
-    crs = local_crs(layers[0])
-    west, south, east, north = shapely.total_bounds(
-        np.concatenate([p.to_crs(crs).geometries for p in layers])
-    )
-    size = max(VECTOR_PIXEL, math.sqrt((east - west) * (north - south) / VECTOR_PIXELS))
-    shape = (math.ceil((north - south) / size), math.ceil((east - west) / size))
-    grid = Grid(
-        *shape, Affine(size, 0, west, 0, -size, north), crs and CRS.from_user_input(crs), size
-    )
-    return grid.cropped(Box(0, 0, *shape).grown(16))
-
-
-def _result(tally: Tally, ignored: set[str], unscored: set[str], report: Path | None) -> Assessment:
-    scores = pixel_scores(tally.confusion, tally.names, ignored | unscored)
+def _result(
+    tally: Tally, ignored: set[str], unknown: set[str], unscored: set[str], report: Path | None
+) -> Assessment:
+    scores = pixel_scores(tally.confusion, tally.names, ignored | unknown | unscored)
     for index, (name, row) in enumerate(scores["classes"].items()):
         row["boundary_iou"] = ratio(*tally.boundaries[index])
         row["objects"] = None if name == BACKGROUND else object_scores(tally.objects[index])
-        if name in ignored:
+        if name in ignored | unknown:
             row |= {key: None for key in row if not key.endswith("_pixels")}
     if tally.unmapped:
         log.warning(
             "The map is nodata on %s pixels of the reference; they are not scored.",
             f"{tally.unmapped:,}",
         )
-    return Assessment(**scores, unmapped_pixels=int(tally.unmapped), report=report)
+    return Assessment(
+        **scores,
+        unmapped_pixels=int(tally.unmapped),
+        unknown_classes=sorted(unknown),
+        report=report,
+    )
 
 
-def _facts(
-    prediction: object,
-    reference: object,
-    split: str,
-    tally: Tally,
-    ignored: set[str],
-    unscored: set[str],
-) -> dict[str, str]:
+def _sources(found: Sequence[str], true: Sequence[str], split: str | None) -> dict[str, str]:
     """File names only: the page is for a client, who need not see the analyst's folders."""
+
+    def names(specs: Sequence[str]) -> str:
+        return ", ".join(Path(split_name(spec)[1]).name for spec in specs)
+
+    if split:
+        return {"Model": names(found), "Reference": f"{names(true)}, {split} split"}
+    return {"Map": names(found), "Reference": names(true)}
+
+
+def _extent(tally: Tally) -> dict[str, str]:
     area = f", {tally.square_metres / 1e6:.3g} km²" if tally.square_metres else ""
     return {
-        "Model" if split else "Map": Path(str(prediction)).name,
-        "Reference": Path(str(reference)).name + f", {split} split" * bool(split),
         "Scored": f"{tally.confusion.sum():,} pixels{area}",
-        "Not mapped": f"{tally.unmapped:,} pixels of the reference" * bool(tally.unmapped),
-        "Ignored": ", ".join(sorted(ignored)),
-        "Left out of the means": ", ".join(sorted(unscored)),
+        "Not mapped": f"{tally.unmapped:,} pixels of the reference" if tally.unmapped else "",
     }
+
+
+def _write_report(
+    path: Path, result: Assessment, facts: dict[str, str], maps: dict[str, str]
+) -> None:
+    write_report(
+        path,
+        "assessment.html",
+        title="Accuracy statement",
+        facts=facts,
+        scores=asdict(result),
+        colours={c.name: c.colour for c in legend(dict(enumerate(result.classes)))},
+        error_colours=ERROR_COLOURS,
+        boundary=BOUNDARY_METRES,
+        maps=maps,
+    )

@@ -2,18 +2,23 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import rasterio
 import shapely
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, PngImagePlugin
 
+from landtrace.core.ownership import DRAWN
 from landtrace.core.progress import Progress, silent
 from landtrace.core.staging import Staging
 from landtrace.jobs.segment import Segmentation, segment
+from landtrace.jobs.verb import verb
+from landtrace.options import OutputOptions
 from landtrace.raster.source import Source
 from landtrace.synthetic import write_town
 from landtrace.vector.io.read import read_polygons
 
-CAPTION = "Synthetic town, drawn by Landtrace: not real imagery"
+CAPTION = f"Synthetic town, {DRAWN}: not real imagery"
 
 
 @dataclass(frozen=True)
@@ -29,29 +34,56 @@ class Demo:
         return f"{self.image}: a synthetic town\n{self.preview}: a preview\n{self.map.summary()}"
 
 
+@verb(OutputOptions)
 def demo(
     folder: str | Path = "landtrace-demo",
     *,
     model: str | Path = "msnet",
     progress: Progress = silent,
+    **options: Any,
 ) -> Demo:
-    """Leave the synthetic scene, its truth, the class raster, polygons and a preview in
-    `folder`.
+    """Draw a synthetic town, map it, and draw a preview of the polygons.
+
+    Args:
+        folder: Where to leave the photo, its truth, the class raster, the polygons and the preview.
+        model: A starter's name, or a `.safetensors` or `.onnx` file.
+        progress: Called with a stage's name and the fraction of it that is done.
+
+    Returns:
+        The files that were written, and the result of `segment`.
+
+    Raises:
+        InputError: The model cannot be used, or a file in the folder is your own work.
+
+    Example:
+        >>> import landtrace
+        >>> landtrace.demo("town").preview.name
+        'preview.png'
     """
+    overwrite = OutputOptions(**options).overwrite
     folder = Path(folder)
-    image, truth = folder / "synthetic_town.tif", folder / "synthetic_truth.tif"
-    with Staging() as staging:
-        write_town(staging.draft(image, [f"{image.name}.aux.xml"]), staging.draft(truth))
-    result = segment(
-        image,
-        folder / "classes.tif",
-        vectors=folder / "polygons.gpkg",
-        model=model,
-        progress=progress,
-    )
-    with Staging() as staging:
-        _preview(image, result).save(staging.draft(folder / "preview.png"))
-    return Demo(image, truth, folder / "preview.png", result)
+    image = folder / "synthetic_town.tif"
+    truth = folder / "synthetic_truth.tif"
+    preview = folder / "preview.png"
+    with Staging(overwrite=overwrite) as last:
+        preview_draft = last.draft(preview)
+        with Staging(overwrite=overwrite) as first:
+            drafts = [first.draft(path, [f"{path.name}.aux.xml"]) for path in (image, truth)]
+            write_town(drafts[0], drafts[1])
+            with rasterio.open(drafts[1], "r+") as classes:
+                classes.update_tags(TIFFTAG_IMAGEDESCRIPTION=f"The truth of a town {DRAWN}")
+        result = segment(
+            image,
+            folder / "classes.tif",
+            vectors=folder / "polygons.gpkg",
+            model=model,
+            progress=progress,
+            overwrite=overwrite,
+        )
+        text = PngImagePlugin.PngInfo()
+        text.add_text("Description", CAPTION)
+        _preview(image, result).save(preview_draft, pnginfo=text)
+    return Demo(image, truth, preview, result)
 
 
 def _preview(image: Path, result: Segmentation) -> Image.Image:

@@ -6,6 +6,7 @@ import warnings
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,9 +14,11 @@ from torch import Tensor, nn
 from landtrace.core.progress import Progress, silent
 from landtrace.core.staging import Staging
 from landtrace.errors import InputError
+from landtrace.jobs.verb import verb
 from landtrace.models.card import METADATA_KEY, WHITE, Card, is_onnx, model_path
 from landtrace.models.file import Model, load_model
 from landtrace.models.standardise import Standardiser
+from landtrace.options import OutputOptions
 
 OPSET = 18
 
@@ -36,7 +39,8 @@ class Standalone(nn.Module):
     def __init__(self, model: Model, *, softmax: bool = True) -> None:
         super().__init__()
         self.softmax = softmax
-        self.standardise, self.network = Standardiser(model.card), model.network.fold()
+        self.standardise = Standardiser(model.card)
+        self.network = model.network.fold()
 
     def forward(self, pixels: Tensor) -> Tensor:
         logits: Tensor = self.network(self.standardise(pixels * WHITE, None).contiguous())
@@ -44,17 +48,41 @@ class Standalone(nn.Module):
         return logits.softmax(1) if self.softmax else logits
 
 
-def export(model: str | Path, output: str | Path, *, progress: Progress = silent) -> Export:
-    """Write a starter or model file as one ONNX file that takes one tile at a time."""
-    path, output = model_path(model), Path(output)
+@verb(OutputOptions)
+def export(
+    model: str | Path, output: str | Path, *, progress: Progress = silent, **options: Any
+) -> Export:
+    """Write a model as one ONNX file that takes one tile at a time.
+
+    Args:
+        model: A starter's name, or a `.safetensors` file.
+        output: The `.onnx` file to write.
+        progress: Never called; every verb takes it.
+
+    Returns:
+        The file that was written.
+
+    Raises:
+        InputError: The model cannot be read, the `onnx` extra is not installed, or the output
+            would replace a file of yours.
+
+    Example:
+        >>> import landtrace
+        >>> landtrace.export("msnet", "msnet.onnx").output.name
+        'msnet.onnx'
+    """
+    settings = OutputOptions(**options)
+    path = model_path(model)
+    output = Path(output)
     if is_onnx(path) or not is_onnx(output):
         raise InputError(
             f"Expected a .safetensors model and an .onnx output, not {path.name} and {output.name}."
         )
     if not find_spec("onnxscript"):
         raise InputError("Exporting needs Landtrace's 'onnx' extra: pip install onnx onnxscript.")
-    with Staging([path]) as staging:
-        draft, loaded = staging.draft(output), load_model(path)
+    with Staging([path], settings.overwrite) as staging:
+        draft = staging.draft(output)
+        loaded = load_model(path)
         card = replace(loaded.card, outline=False)
         example = torch.zeros(1, len(card.bands), card.tile_size, card.tile_size)
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from landtrace.core.progress import Progress, silent
+from landtrace.jobs.verb import verb
 from landtrace.models.card import Card, model_path
 from landtrace.models.open import read_card
 
@@ -39,6 +40,23 @@ class ModelInfo(Card):
         return "\n".join(f"{name:16}{text}" for name, text in rows.items() if text)
 
 
+@verb()
 def info(model: str | Path, *, progress: Progress = silent) -> ModelInfo:
-    """Describe a starter, by name, or a model file."""
+    """Describe a model.
+
+    Args:
+        model: A starter's name, or a `.safetensors` or `.onnx` file.
+        progress: Never called; every verb takes it.
+
+    Returns:
+        The model's card: its classes, bands, pixel size, training and scores.
+
+    Raises:
+        InputError: There is no such model, or its file is damaged.
+
+    Example:
+        >>> import landtrace
+        >>> [entry.name for entry in landtrace.info("msnet").classes]
+        ['background', 'building', 'water']
+    """
     return ModelInfo(path=model_path(model), **vars(read_card(model)))

@@ -15,7 +15,7 @@ import numpy as np
 import landtrace
 from landtrace.core.files import checksum
 from landtrace.core.progress import Progress, silent
-from landtrace.core.resume import fingerprint, work_folder
+from landtrace.core.resume import fingerprint, unchanged, work_folder
 from landtrace.core.staging import Staging
 from landtrace.core.threads import wait_for
 from landtrace.errors import InputError
@@ -24,6 +24,7 @@ from landtrace.inference.execution import Execution
 from landtrace.inference.executors import workers_for
 from landtrace.inference.plan import Plan
 from landtrace.inference.store import BlockStore
+from landtrace.jobs.verb import Locations, listed, verb
 from landtrace.legend import BACKGROUND, LandClass
 from landtrace.models.card import Card, model_path
 from landtrace.models.open import read_card
@@ -32,16 +33,12 @@ from landtrace.raster import classmap
 from landtrace.raster.scene import Scene
 from landtrace.raster.source import gdal_settings
 from landtrace.raster.write import RasterFile
-from landtrace.vector.io.area import (
-    AreaOfInterest,
-    area_files,
-    area_stamp,
-    endangered_files,
-    read_area,
-)
+from landtrace.vector.io.area import AreaOfInterest, endangered_files, read_area
 from landtrace.vector.io.layers import Destination, WrittenLayer, plan_outputs
 
 log = logging.getLogger(__name__)
+
+MAX_NAMES = 20
 
 
 @dataclass(frozen=True)
@@ -63,12 +60,14 @@ class Segmentation:
         total = max(1, sum(self.pixels.values()))
         shares = ", ".join(f"{name} {count / total:.1%}" for name, count in self.pixels.items())
         lines = [f"{self.output}: {self.width} by {self.height} pixels; {shares}"]
-        lines += [f"{self.probabilities}: probabilities"] * bool(self.probabilities)
+        if self.probabilities:
+            lines.append(f"{self.probabilities}: probabilities")
         return "\n".join([*lines, *map(str, self.layers), f"Done in {self.seconds:.1f} s."])
 
 
+@verb(SegmentOptions)
 def segment(
-    inputs: str | Path | Sequence[str | Path],
+    inputs: Locations,
     output: str | Path,
     *,
     vectors: Destination | None = None,
@@ -80,37 +79,61 @@ def segment(
 ) -> Segmentation:
     """Map a raster, or several sheets or a folder as one mosaic.
 
-    `options` are the fields of `SegmentOptions`. The outputs appear only if the job succeeds. A
-    job that was stopped goes on from its finished blocks when it is run again.
+    The outputs appear only if the job succeeds. A job that was stopped goes on from its finished
+    blocks when it is run again.
+
+    Args:
+        inputs: A raster or URL; several, or a folder, are one mosaic.
+        output: The class raster to write, a `.tif`.
+        vectors: The polygons to write: `.gpkg`, `.fgb`, `.geojson` or `.shp`.
+        probabilities: A `.tif` to write each class's probability to.
+        model: A starter's name, or a `.safetensors` or `.onnx` file.
+        aoi: The area to map: a vector file as `FILE[:LAYER]`, or a shapely geometry or bounds
+            (west, south, east, north) in the raster's CRS.
+        progress: Called with a stage's name and the fraction of it that is done.
+
+    Returns:
+        The files that were written, and each class's pixels and polygons, counted.
+
+    Raises:
+        InputError: An input or option cannot be used, or an output would replace your work.
+        LandtraceError: The job failed, for instance on a full disk.
+
+    Example:
+        >>> import landtrace
+        >>> photo = landtrace.demo("town").image
+        >>> result = landtrace.segment(photo, "map.tif", vectors="map.gpkg", model="msnet")
+        >>> [layer.layer for layer in result.layers]
+        ['building', 'water']
     """
-    started, settings, output = time.monotonic(), SegmentOptions(**options), Path(output)
-    path, card = model_path(model), read_card(model)
+    started = time.monotonic()
+    settings = SegmentOptions(**options)
+    output = Path(output)
+    path = model_path(model)
+    card = read_card(model)
     if card.fixed_tile and settings.tile_size not in (None, card.tile_size):
         raise InputError(
             f"--tile-size is {settings.tile_size}; {model} takes only {card.tile_size}."
         )
     mapped = [entry for entry in card.classes if entry.key != BACKGROUND]
     layers = plan_outputs(vectors, mapped) if vectors else {}
-    locations = [inputs] if isinstance(inputs, str | Path) else list(inputs)
+    locations = listed(inputs)
+    if not locations:
+        raise InputError("inputs is empty; expected at least one raster.")
     with gdal_settings(), Scene(locations, settings, card) as scene, ExitStack() as stack:
-        plan = Plan(scene, card, settings, read_area(aoi, scene.grid))
+        area = read_area(aoi, scene.grid)
+        plan = Plan(scene, card, settings, area)
         if scene.grid.crs is None:
             log.warning("The input has no CRS, so the outputs have none either.")
         tags = _provenance(locations, path, card, plan, settings)
-        # Any device may go on with the job.
-        placeless = replace(settings, device="auto", compile="auto", scheduler=None)
         wanted = (sorted(map(str, layers.values())), bool(probabilities))
+        ground = None if area is None else area.wkb
         job = fingerprint(
-            [*scene.files, *area_files(aoi)],
-            area_stamp(aoi),
-            scene.descriptions,
-            tags,
-            placeless,
-            wanted,
+            scene.files, ground, scene.descriptions, tags, _for_blocks(settings), wanted
         )
         store = BlockStore(stack.enter_context(work_folder(output, job)))
         outlines = endangered_files(aoi, [planned.layer for planned in layers])
-        staging = stack.enter_context(Staging([*scene.files, *outlines, path]))
+        staging = stack.enter_context(Staging([*scene.files, *outlines, path], settings.overwrite))
         grid = scene.grid.cropped(plan.window)
         rasters = {"classes": stack.enter_context(RasterFile(output, grid, card.classes, staging))}
         if probabilities:
@@ -129,11 +152,13 @@ def segment(
         task = Task(scene, plan, path, settings, ids, codebook, bool(probabilities), store)
 
         execution, workers, device = _start(task, progress)
-        totals, mapped_at = np.zeros(len(ids), np.int64), started
-        with execution.running(workers):
+        totals = np.zeros(len(ids), np.int64)
+        mapped_at = started
+        with unchanged(scene.files), execution.running(workers):
             for block in plan.blocks:
                 execution.wait_for(block)
-                mapped_at, stored = time.monotonic(), store.load(block)
+                mapped_at = time.monotonic()
+                stored = store.load(block)
                 totals += stored.record["counts"]
                 if stored.record["counts"].any():
                     for kind, raster in rasters.items():
@@ -144,7 +169,9 @@ def segment(
         if not totals.any():
             log.warning("The input holds no imagery here, so the map is all nodata.")
         jobs = [partial(raster.finish, tags) for raster in rasters.values()]
-        wait_for([*jobs, *([vectoriser.finish] if vectoriser else [])], "Writing", progress)
+        if vectoriser:
+            jobs.append(partial(vectoriser.finish))
+        wait_for(jobs, "Writing", progress)
     return Segmentation(
         output,
         Path(probabilities) if probabilities else None,
@@ -159,9 +186,14 @@ def segment(
     )
 
 
+def _for_blocks(options: SegmentOptions) -> SegmentOptions:
+    """The options less those that a stopped job may go on without, such as its device."""
+    return replace(options, device="auto", compile="auto", scheduler=None, overwrite=False)
+
+
 def _start(task: Task, progress: Progress) -> tuple[Execution, list[Worker], str]:
     blocks = task.plan.blocks
-    finished = [block for block in blocks if task.store.has(block)]
+    finished = task.store.finished(blocks)
     if finished:
         log.info("Resuming: %d of %d blocks are already done.", len(finished), len(blocks))
     remaining = sorted(set(blocks).difference(finished))
@@ -175,10 +207,12 @@ def _provenance(
 ) -> dict[str, str]:
     """Names only: folders, and a URL's password or token, do not belong in a map that is shared."""
     names = [Path(str(location).split("?")[0]).name for location in locations]
+    if len(names) > MAX_NAMES:
+        names[MAX_NAMES:] = ["..."]
     return {
         classmap.MADE_BY: landtrace.__version__,
         classmap.MODEL_PIXEL_SIZE: str(card.pixel_size or ""),
-        "LANDTRACE_INPUT": ", ".join(names[:20]) + ", ..." * bool(names[20:]),
+        "LANDTRACE_INPUT": ", ".join(names),
         "LANDTRACE_MODEL": model.name,
         "LANDTRACE_MODEL_SHA256": checksum(model),
         "LANDTRACE_TILING": f"{plan.tile_shape}, overlap {plan.overlap}, tta {options.tta}",

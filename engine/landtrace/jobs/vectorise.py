@@ -13,6 +13,7 @@ from landtrace.core.progress import Progress, silent
 from landtrace.core.staging import Staging
 from landtrace.core.threads import helpers, read_ahead, wait_for
 from landtrace.errors import InputError
+from landtrace.jobs.verb import verb
 from landtrace.legend import BACKGROUND, NODATA, LandClass, legend
 from landtrace.options import VectoriseOptions
 from landtrace.raster.classes import MAX_CLASSES, ClassRaster
@@ -41,13 +42,40 @@ class Vectorisation:
         return "\n".join([*map(str, self.layers), f"Done in {self.seconds:.1f} s."])
 
 
+@verb(VectoriseOptions)
 def vectorise(
     raster: str | Path, output: Destination, *, progress: Progress = silent, **options: Any
 ) -> Vectorisation:
-    """Trace a class raster's regions. `options` are the fields of `VectoriseOptions`."""
-    started, settings = time.monotonic(), VectoriseOptions(**options)
-    with gdal_settings(), Source(raster) as source, Staging(source.files()) as staging:
-        classmap, grid = ClassRaster(source), source.grid(settings.crs)
+    """Turn a class raster's regions into polygons.
+
+    Args:
+        raster: Any raster with one band of whole numbers.
+        output: The polygons to write: `.gpkg`, `.fgb`, `.geojson` or `.shp`.
+        progress: Called with a stage's name and the fraction of it that is done.
+
+    Returns:
+        The layers that were written, with their numbers of features.
+
+    Raises:
+        InputError: The raster or an option cannot be used, or the output would replace your work.
+        LandtraceError: The job failed, for instance on a full disk.
+
+    Example:
+        >>> import landtrace
+        >>> truth = landtrace.demo("town").truth
+        >>> result = landtrace.vectorise(truth, "houses.gpkg", classes={1: "building"})
+        >>> result.layers[0].features > 100
+        True
+    """
+    started = time.monotonic()
+    settings = VectoriseOptions(**options)
+    with (
+        gdal_settings(),
+        Source(raster) as source,
+        Staging(source.files(), settings.overwrite) as staging,
+    ):
+        classmap = ClassRaster(source, settings.classes)
+        grid = source.grid(settings.crs)
         layers = plan_outputs(output, _classes(classmap, settings))
         if math.isnan(grid.ground_size[0]):
             log.warning(
@@ -70,12 +98,32 @@ def vectorise(
                 values = source.read([1], box)[0] if as_stored else classmap.coded(box, codes, 0)
                 return box, TracedBlock.of(values, codebook, box)
 
+            seen = np.zeros(256, bool)
             with read_ahead(trace, blocks, helpers()) as traced:
                 for done, (box, tracing) in enumerate(traced, 1):
                     vectoriser.add(box, tracing)
-                    progress("TracedBlock", done / len(blocks))
+                    seen[tracing.pieces.codes] = True
+                    progress("Tracing", done / len(blocks))
+            if settings.classes:
+                absent = [value for value, code in codes.items() if not seen[code]]
+                _check_absent(classmap, absent, settings.classes)
             wait_for([vectoriser.finish], "Writing", progress)
     return Vectorisation(vectoriser.written(), round(time.monotonic() - started, 3))
+
+
+def _check_absent(raster: ClassRaster, absent: list[int], names: dict[int, str]) -> None:
+    """A sheet may lack a class. But if it has values that were not named, the names are wrong."""
+    if raster.classes:
+        held = [entry.id for entry in raster.classes]
+        absent = [value for value in absent if value not in held]
+    elif absent:
+        held = raster.values()
+    if absent and (raster.classes or set(held) - {0, *names}):
+        raise InputError(
+            f"--classes names {absent[0]}={names[absent[0]]}, but {raster.source.name} holds only"
+            f" {', '.join(map(str, held[:12]))}{', ...' if len(held) > 12 else ''}. Name the values"
+            " that it has."
+        )
 
 
 def _classes(raster: ClassRaster, options: VectoriseOptions) -> list[LandClass]:

@@ -3,12 +3,15 @@
 import difflib
 import functools
 import inspect
+import os
+import reprlib
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
+from landtrace.core.progress import Progress
 from landtrace.errors import InputError
 from landtrace.options import Options
 
@@ -24,8 +27,8 @@ def verb(
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """Show a job's `**options` as keyword parameters, in its signature and its docstring.
 
-    A call that does not fit that signature, or that gives something else for a path, raises
-    `InputError`.
+    A call that does not fit that signature, or that gives something else for a path, a
+    text or a callback, raises `InputError`.
     """
 
     def decorate(job: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -33,8 +36,10 @@ def verb(
 
         @functools.wraps(job)
         def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-            _check_call(job.__name__, signature, args, kwargs)
-            return job(*args, **kwargs)
+            call = _bound(job.__name__, signature, args, kwargs)
+            for name, value in call.arguments.items():
+                call.arguments[name] = _checked(signature.parameters[name], value)
+            return job(*call.args, **call.kwargs)
 
         checked.__signature__ = signature  # type: ignore[attr-defined]
         checked.__doc__ = _documented(inspect.getdoc(job) or "", options)
@@ -71,28 +76,46 @@ def _documented(docstring: str, options: type[Options]) -> str:
     return "\n".join([before, *entries]) + heading + after
 
 
-def _check_call(
+def _bound(
     name: str, signature: inspect.Signature, args: Sequence[Any], kwargs: dict[str, Any]
-) -> None:
+) -> inspect.BoundArguments:
     for key in kwargs.keys() - signature.parameters.keys():
         hints = difflib.get_close_matches(key, signature.parameters) or signature.parameters
         raise InputError(f"{name} has no parameter {key}; did you mean {' or '.join(hints)}?")
     try:
-        given = signature.bind(*args, **kwargs).arguments
+        return signature.bind(*args, **kwargs)
     except TypeError as error:
         raise InputError(f"{name} cannot be called so: {error}.") from None
-    for key, value in given.items():
-        annotation = signature.parameters[key].annotation
-        if annotation == Locations:
-            several = isinstance(value, list | tuple)
-            fits = all(map(_is_path, value if several else [value]))
-        elif annotation in (str | Path, str | Path | None):
-            fits = _is_path(value) or isinstance(value, annotation)
-        else:
-            continue
-        if not fits:
-            raise InputError(f"{key} is {textwrap.shorten(repr(value), 60)}; expected a path.")
 
 
-def _is_path(value: object) -> bool:
-    return isinstance(value, str | Path)
+def _checked(parameter: inspect.Parameter, given: object) -> object:
+    """An argument, with any path-like object as a `Path`, if it is what its annotation says."""
+    annotation = parameter.annotation
+    value = _as_path(given)
+    if annotation == Locations:
+        if isinstance(value, list | tuple | Iterator):  # such as what `Path.glob` returns
+            value = [_as_path(item) for item in value]
+        items = value if isinstance(value, list) else [value]
+        fits = all(isinstance(item, str | Path) for item in items)
+        expected = "a path or a list of paths"
+    elif annotation in (str | Path, str | Path | None):
+        fits = isinstance(value, annotation)
+        expected = "a path"
+    elif annotation in (str, str | None):
+        fits = isinstance(value, annotation)
+        expected = "a text"
+    elif annotation == Sequence[str]:
+        fits = isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+        expected = "a list of texts"
+    elif annotation == Progress:
+        fits = callable(value)
+        expected = "a function of a stage's name and the fraction done"
+    else:
+        return value
+    if not fits:
+        raise InputError(f"{parameter.name} is {reprlib.repr(given)}; expected {expected}.")
+    return value
+
+
+def _as_path(value: object) -> object:
+    return Path(value) if isinstance(value, os.PathLike) else value

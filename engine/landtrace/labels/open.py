@@ -1,32 +1,32 @@
 """Opening labels of either form."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from landtrace.errors import InputError
 from landtrace.labels.raster import RasterLabels
-from landtrace.labels.vector import VectorLabels, split_name
+from landtrace.labels.vector import LabelFiles, VectorLabels, label_specs, split_name
 from landtrace.legend import NODATA
 from landtrace.options import LabelOptions
 from landtrace.raster.classes import ClassRaster
 from landtrace.raster.grid import Grid
 from landtrace.raster.source import Source
-from landtrace.vector.io.read import polygon_layers
+from landtrace.vector.io.read import layer_types
 from landtrace.vector.io.write import DRIVERS
 
 
 def is_vector(spec: str | Path) -> bool:
     location = split_name(spec)[1]
-    return bool(polygon_layers(location)) or Path(location).suffix.lower() in DRIVERS
+    return bool(layer_types(location)) or Path(location).suffix.lower() in DRIVERS
 
 
 def open_labels(
-    specs: Sequence[str | Path], options: LabelOptions, beneath: Grid | None = None
+    labels: LabelFiles, options: LabelOptions, beneath: Grid | None = None
 ) -> RasterLabels | VectorLabels:
-    """One class raster, or any number of `[NAME=]FILE[:LAYER]` with polygons.
+    """One class raster, or any number of layers with polygons.
 
     A raster with no georeferencing lies pixel for pixel on the grid `beneath`.
     """
+    specs = label_specs(labels)
     if all(map(is_vector, specs)):
         return VectorLabels(specs, options)
     name, location = split_name(next(spec for spec in specs if not is_vector(spec)))

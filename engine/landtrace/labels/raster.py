@@ -11,7 +11,7 @@ from rasterio.warp import reproject, transform_bounds
 
 from landtrace.errors import InputError
 from landtrace.labels.base import Codes
-from landtrace.legend import BACKGROUND, NODATA, class_key
+from landtrace.legend import BACKGROUND, NODATA, class_key, singular
 from landtrace.raster.classes import ClassRaster
 from landtrace.raster.grid import Box, Grid
 from landtrace.raster.source import Source
@@ -43,12 +43,15 @@ class RasterLabels:
         paired: bool = False,
     ) -> None:
         with Source(location) as source:
-            self.name, self.files = source.name, source.files()
-            self._raster, self.grid = ClassRaster(source, colours=True), source.grid()
+            self.name = source.name
+            self.files = source.files()
+            self.grid = source.grid()
+            self._raster = ClassRaster(source, names, colours=True)
             if self._raster.classes:
                 names = {entry.id: entry.name for entry in self._raster.classes}
             self.named = names is not None
-            self._names = {v: class_key(n) for v, n in (names or self._guessed_names()).items()}
+            keys = {v: class_key(n) for v, n in (names or self._guessed_names()).items()}
+        self._names = {value: singular(key, keys.values()) for value, key in keys.items()}
         if beneath and (paired or not (self.grid.crs and beneath.crs)):
             self._lay_on(beneath)
         self.ignored: set[int] = set()
@@ -101,9 +104,7 @@ class RasterLabels:
         return {value: f"colour_{value:06x}" if value else BACKGROUND for value in values}
 
     def _fit_two_valued(self) -> None:
-        """Coloured labels cannot hold a class named by a small number; say so, or see through
-        it.
-        """
+        """Give a class named by a number the colour of a two-colour mask; refuse other colours."""
         numbered = [value for value in self._names if 0 < value <= NODATA]
         if not (self._raster.coloured and numbered):
             return
@@ -120,10 +121,9 @@ class RasterLabels:
     def _lay_on(self, beneath: Grid) -> None:
         if self.grid.box != beneath.box:
             raise InputError(
-                f"{self.name} is {self.grid.width} by {self.grid.height} pixels, but"
-                " the raster that"
-                f" it belongs to is {beneath.width} by {beneath.height}. They must be"
-                " the same size."
+                f"{self.name} is {self.grid.width} by {self.grid.height} pixels, but the raster"
+                f" that it belongs to is {beneath.width} by {beneath.height}. They must be the same"
+                " size."
             )
         if not (self.grid.crs and beneath.crs):
             self.grid = beneath
@@ -131,11 +131,13 @@ class RasterLabels:
 
 class _Placed:
     def __init__(self, labels: RasterLabels, grid: Grid) -> None:
-        self._labels, self._grid = labels, grid
+        self._labels = labels
+        self._grid = grid
         self.box = _seen_from(labels.grid, grid).clipped(grid.box)
 
     def read(self, box: Box, codes: Codes) -> NDArray[np.uint8]:
-        own, target = self._labels.grid, self._grid.cropped(box)
+        own = self._labels.grid
+        target = self._grid.cropped(box)
         result = np.full(box.shape, NODATA, np.uint8)
         held = _seen_from(target, own).clipped(own.box)
         if held.empty:
@@ -148,7 +150,7 @@ class _Placed:
         ):
             return self._labels.coded(held, codes, box.shape)
         step = max(1, int(math.sqrt(math.prod(held.shape) / math.prod(box.shape)) / 3))
-        height, width = (-(-side // step) for side in held.shape)
+        height, width = (math.ceil(side / step) for side in held.shape)
         thinned = source.resized((height, width))
         crs = (own.crs, target.crs) if own.crs != target.crs else ("EPSG:3857",) * 2  # any will do
         shift = Affine.translation(0.25, 0.25) if own.crs is None else Affine.identity()

@@ -1,6 +1,8 @@
 """Labels as polygons, burnt by pixel centre."""
 
+import os
 import re
+import reprlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,21 +15,44 @@ from numpy.typing import NDArray
 
 from landtrace.errors import InputError
 from landtrace.labels.base import Codes
-from landtrace.legend import BACKGROUND, NODATA, class_key
+from landtrace.legend import BACKGROUND, NODATA, class_key, singular
 from landtrace.options import LabelOptions
 from landtrace.raster.grid import Box, Grid
 from landtrace.vector.io.area import burn, in_pixels, outline_of, pixels_of
+from landtrace.vector.io.coverage import read_coverage
 from landtrace.vector.io.read import (
     Polygons,
     choose_layer,
     polygon_layers,
-    read_coverage,
     read_polygons,
     split_layer,
 )
 
 UNKNOWN = ""
 """The key of polygons whose class field is empty."""
+
+LabelFiles = str | Path | Sequence[str | Path] | Mapping[str, str | Path | Sequence[str | Path]]
+"""One or more `[NAME=]FILE[:LAYER]`, or each class's name with its file or files."""
+
+
+def label_specs(labels: LabelFiles) -> list[str]:
+    """Labels in any of their forms as a list of `[NAME=]FILE[:LAYER]`."""
+    if not isinstance(labels, Mapping):
+        return _locations(labels)
+    for name in labels:
+        if not (isinstance(name, str) and re.fullmatch(r"[^=|]+", name.strip())):
+            raise InputError(f"The labels have the class {name!r}; expected a name without = or |.")
+    return [f"{name}={file}" for name, files in labels.items() for file in _locations(files)]
+
+
+def _locations(files: object) -> list[str]:
+    listed = files if isinstance(files, list | tuple) else [files]
+    if not all(isinstance(file, str | os.PathLike) for file in listed):
+        raise InputError(
+            f"The labels are {reprlib.repr(files)}; expected a file, a list of files, or a mapping"
+            " from class to file."
+        )
+    return [os.fspath(file) for file in listed]
 
 
 def split_name(spec: str | Path) -> tuple[str | None, str]:
@@ -42,21 +67,33 @@ class VectorLabels:
     """From `specs` of the form `[NAME=]FILE[:LAYER]`. What no polygon covers is background.
 
     Without a name, the class is in the class field, or else it is the layer's name.
+    `coverage` is the ground that Landtrace searched, and `searched` the classes, if it says so.
     """
 
     def __init__(self, specs: Sequence[str | Path], options: LabelOptions) -> None:
         self.name = ", ".join(split_name(spec)[1] for spec in specs)
         self.files = [split_layer(split_name(spec)[1])[0] for spec in specs]
         self.polygons: dict[str, list[Polygons]] = defaultdict(list)
-        self.coverage: Polygons | None = None
+        self.coverage: list[Polygons] = []
+        self.searched: set[str] = set()
+        self.has_class_field = False
         self._ids = {class_key(name): value for value, name in (options.classes or {}).items()}
         for spec in specs:
             name, location = split_name(spec)
             path, layer = split_layer(location)
             whole = name is None and layer is None and polygon_layers(path)
             for chosen in whole or [choose_layer(location, [name] if name else [])[1]]:
-                self._add(name, path, chosen, options)
-                self.coverage = read_coverage(path, chosen) if len(specs) == 1 else None
+                polygons = read_polygons(f"{path}|layername={chosen}")
+                polygons = replace(polygons, name=f"{path}:{chosen}")
+                self._add(name, polygons, path, chosen, options)
+                coverage = read_coverage(path, chosen)
+                if coverage and name is None:
+                    self.searched |= {class_key(entry) for entry in coverage.classes}
+                if coverage and len(specs) == 1 and not coverage.is_stale(polygons):
+                    self.coverage.append(coverage.ground)
+        for key in list(self.polygons):
+            if (stem := singular(key, self.polygons)) != key:
+                self.rename(key, stem)
 
     @property
     def classes(self) -> dict[str, int | None]:
@@ -68,7 +105,8 @@ class VectorLabels:
         return {key: ", ".join(p.name for p in parts) for key, parts in self.polygons.items()}
 
     def rename(self, old: str, new: str) -> None:
-        self.polygons[new] = self.polygons.pop(old)
+        self.polygons[new] += self.polygons.pop(old)
+        self.searched.discard(old)
 
     def on(self, grid: Grid) -> "_Placed":
         return _Placed(self, grid)
@@ -76,9 +114,9 @@ class VectorLabels:
     def close(self) -> None:
         pass
 
-    def _add(self, name: str | None, path: str, layer: str, options: LabelOptions) -> None:
-        polygons = read_polygons(f"{path}|layername={layer}")
-        polygons = replace(polygons, name=f"{path}:{layer}")
+    def _add(
+        self, name: str | None, polygons: Polygons, path: str, layer: str, options: LabelOptions
+    ) -> None:
         column = None if name else polygons.column(options.class_field or "class")
         if name is None and options.class_field and column is None:
             raise InputError(
@@ -90,6 +128,7 @@ class VectorLabels:
         ):
             self.polygons[name or class_key(layer)].append(polygons)
             return
+        self.has_class_field = True
         keys = np.array([self._key(value, options.classes or {}) for value in column.tolist()])
         for key in np.unique(keys).tolist():
             self.polygons[key].append(polygons.only(keys == key))
@@ -121,7 +160,7 @@ class _Placed:
         # Later classes cover earlier ones, so the order of rows never matters.
         order = sorted(labels.polygons, key=lambda k: (k in (BACKGROUND, UNKNOWN), k), reverse=True)
         self._trees = {key: shapely.STRtree(placed(labels.polygons[key])) for key in order}
-        self._coverage = None if labels.coverage is None else placed([labels.coverage])
+        self._coverage = [placed([ground]) for ground in labels.coverage]
         found = [tree.geometries[tree.query(outline_of(grid.box))] for tree in self._trees.values()]
         self.box = Box(0, 0, 0, 0)
         if any(map(len, found)):
@@ -131,10 +170,10 @@ class _Placed:
     def read(self, box: Box, codes: Codes) -> NDArray[np.uint8]:
         other = codes.get(BACKGROUND, NODATA)
         result = np.full(box.shape, other, np.uint8)
+        for ground in self._coverage:  # polygons that were added beyond it still count
+            result[~burn(ground, box)] = NODATA
         for key, tree in self._trees.items():
             if key == UNKNOWN or key in codes:
                 inside = burn(tree.geometries[tree.query(outline_of(box))], box)
                 np.copyto(result, codes.get(key, NODATA), where=inside)
-        if self._coverage is not None:
-            result[~burn(self._coverage, box)] = NODATA
         return result

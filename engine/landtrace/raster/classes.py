@@ -1,6 +1,7 @@
 """Reading any class raster: its values, what they are called, and what is nodata."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,33 +9,30 @@ from numpy.typing import NDArray
 from rasterio.enums import MaskFlags
 
 from landtrace.errors import InputError
-from landtrace.legend import NODATA
+from landtrace.legend import BACKGROUND, NODATA, class_key
 from landtrace.raster.classmap import tagged_classes
 from landtrace.raster.grid import Box
 from landtrace.raster.sample import Sample
 from landtrace.raster.source import Source
 
 MAX_CLASSES = NODATA - 1
-SCAN_PIXELS = 2**22
 COLOUR_TOLERANCE = 127
-
-
-def strips(source: Source) -> Iterator[Box]:
-    """The whole raster in boxes of bounded size that suit its storage."""
-    height, width = source.dataset.shape
-    striped = source.dataset.block_shapes[0][1] >= width
-    across = width if striped else min(width, 2048)
-    return Box(0, 0, height, width).split(max(1, SCAN_PIXELS // across), across)
 
 
 class ClassRaster:
     """A raster of whole numbers in one band. `classes` are its own, if Landtrace wrote it.
 
     Where `colours` are allowed, an RGB raster is `coloured`, and its values are 0xRRGGBB.
+
+    Rasterising tools tag the ground between the polygons as nodata. That is read as 0, the
+    background, unless `names` give the background another value.
     """
 
-    def __init__(self, source: Source, *, colours: bool = False) -> None:
-        self.source, dataset = source, source.dataset
+    def __init__(
+        self, source: Source, names: Mapping[int, str] | None = None, *, colours: bool = False
+    ) -> None:
+        self.source = source
+        dataset = source.dataset
         self.coloured = colours and dataset.count in (3, 4) and dataset.dtypes[0] == "uint8"
         if self.coloured:  # indexed labels are often saved as grey RGB
             red, green, blue = source.read([1, 2, 3], *Sample(source).coarse)
@@ -47,6 +45,25 @@ class ClassRaster:
         self.classes = tagged_classes(source)
         self.nodata: float | None = None if self.coloured else dataset.nodata
         self.masked = MaskFlags.per_dataset in dataset.mask_flag_enums[0]
+        self._fill: float | None = None
+        own_background = any(v and class_key(n) == BACKGROUND for v, n in (names or {}).items())
+        if self.nodata is not None and not (self.classes or own_background) and self._is_burnt():
+            self._fill = self.nodata
+            self.nodata = None
+
+    def _is_burnt(self) -> bool:
+        """Whether nodata is 0, or is most of a raster that holds just one class beside it."""
+        if self.nodata == 0:
+            return True
+        held: set[float] = set()
+        pixels = 0
+        for box in self.source.scan():
+            values = self._valid(box)
+            held.update(_distinct(values))
+            pixels += len(values)
+            if 0 in held or len(held) > 1:  # any other raster shows this at once
+                return False
+        return 0 < 2 * pixels <= math.prod(self.source.dataset.shape)
 
     def read(
         self, box: Box, shape: tuple[int, int] | None = None
@@ -57,20 +74,36 @@ class ClassRaster:
             values = red << 16 | green << 8 | blue
         else:
             values = self.source.read([1], box, shape)[0]
-        gaps = [~self.source.read_mask(1, box, shape)] if self.masked else []
-        gaps += [values == self.nodata] if self.nodata is not None else []
-        gaps += [np.isnan(values)] if values.dtype.kind == "f" else []
+        if self._fill:
+            values[np.isnan(values) if np.isnan(self._fill) else values == self._fill] = 0
+        gaps = []
+        if self.masked:
+            gaps.append(~self.source.read_mask(1, box, shape))
+        if self.nodata is not None:
+            gaps.append(values == self.nodata)
+        if values.dtype.kind == "f":
+            gaps.append(np.isnan(values))
+            self._check_whole(values[~np.logical_or.reduce(gaps)])
         return values, np.logical_or.reduce(gaps) if gaps else None
+
+    def _check_whole(self, values: NDArray[Any]) -> None:
+        fractions = values[(values != np.rint(values)) | np.isinf(values)]
+        if len(fractions):
+            raise InputError(
+                f"{self.source.name} is not a class raster: it holds {fractions[0]:.3g}, and"
+                " classes are whole numbers. If these are probabilities, threshold them first."
+            )
+
+    def _valid(self, box: Box) -> NDArray[Any]:
+        values, gaps = self.read(box)
+        return values.ravel() if gaps is None else values[~gaps]
 
     def values(self) -> list[int]:
         """Every value in use, in order."""
         found: set[float] = set()
-        for box in strips(self.source):
-            values, gaps = self.read(box)
-            flat = values.ravel() if gaps is None else values[~gaps]
-            changes = np.concatenate([flat[:1], flat[1:][flat[1:] != flat[:-1]]])
-            found.update(np.unique(changes).tolist())
-            if len(found) > MAX_CLASSES or any(value % 1 for value in found):
+        for box in self.source.scan():
+            found.update(_distinct(self._valid(box)))
+            if len(found) > MAX_CLASSES:
                 raise InputError(
                     f"{self.source.name} is not a class raster: expected at most {MAX_CLASSES}"
                     " different whole numbers or colours."
@@ -98,6 +131,13 @@ class ClassRaster:
         if gaps is not None:
             np.copyto(coded, NODATA, where=gaps)
         return coded
+
+
+def _distinct(flat: NDArray[Any]) -> list[float]:
+    """The different values. Classes come in long runs, so only each run's first is sorted."""
+    firsts = np.concatenate([flat[:1], flat[1:][flat[1:] != flat[:-1]]])
+    distinct: list[float] = np.unique(firsts).tolist()
+    return distinct
 
 
 def _by_nearest_colour(

@@ -30,7 +30,8 @@ def tagged_classes(source: Source) -> tuple[LandClass, ...] | None:
 
 def write_attribute_table(raster: Path, classes: Sequence[LandClass]) -> None:
     """Add the table from which QGIS and ArcGIS make a legend of class names."""
-    add, sidecar = ElementTree.SubElement, raster.with_name(f"{raster.name}.aux.xml")
+    add = ElementTree.SubElement
+    sidecar = raster.with_name(f"{raster.name}.aux.xml")
     # GDAL has just written this file if the CRS does not fit into a GeoTIFF's own tags.
     root = ElementTree.Element("PAMDataset")
     if sidecar.exists():

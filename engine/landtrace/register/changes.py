@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from landtrace.core.progress import Progress
 from landtrace.options import CompareOptions
+from landtrace.register.duplicates import first_copies
 from landtrace.vector.parallel import in_parts, shared_areas
 
 STATUSES = {"new": "#d7191c", "missing": "#2c7bb6", "changed": "#f39c12", "unchanged": "#7f8c8d"}
@@ -49,7 +50,36 @@ def find_changes(
     options: CompareOptions,
     progress: Progress,
 ) -> Changes:
-    """A row for each building on record within `area`, and for each new one."""
+    """A row for each building on record within `area`, and for each new one.
+
+    A building that is on record twice is compared once, and both rows get the result.
+    """
+    distinct_found = np.unique(first_copies(found))
+    distinct, copy_of = np.unique(first_copies(register), return_inverse=True)
+    changes = _compare(found[distinct_found], register[distinct], area, options, progress)
+    on_record = changes.register >= 0
+    row_of = np.full(len(distinct), -1)
+    row_of[changes.register[on_record]] = np.flatnonzero(on_record)
+    listed = np.flatnonzero(row_of[copy_of] >= 0)
+    new_rows = np.flatnonzero(~on_record)
+    rows = np.concatenate([row_of[copy_of[listed]], new_rows])
+    return Changes(
+        changes.status[rows],
+        np.concatenate([listed, changes.register[new_rows]]),
+        np.append(distinct_found, -1)[changes.found[rows]],
+        changes.overlap[rows],
+        np.concatenate([shapely.area(register[listed]), changes.area[new_rows]]),
+    )
+
+
+def _compare(
+    found: Shapes,
+    register: Shapes,
+    area: shapely.Geometry | None,
+    options: CompareOptions,
+    progress: Progress,
+) -> Changes:
+    """`f` and `r` index the found and the recorded building of each pair of neighbours."""
     whole_found, whole_register = shapely.area(found), shapely.area(register)
     found, register = _within(found, area), _within(register, area)
     found_area, register_area = shapely.area(found), shapely.area(register)
@@ -83,9 +113,11 @@ def find_changes(
     gained = _beyond(found, register, (f[most], r[most]), doubtful, sizes, options.tolerance)
     gains, owners = shapely.get_parts(gained, return_index=True)
     large = shapely.area(gains) >= options.min_area
-    gains, standing = gains[large], np.flatnonzero(match[r] >= 0)
+    gains = gains[large]
+    standing = np.flatnonzero(match[r] >= 0)
     gain, pair = _equal(owners[large], f[standing])
-    to, is_own = r[standing[pair]], same[standing[pair]]
+    to = r[standing[pair]]
+    is_own = same[standing[pair]]
     # A gain is as far as the tolerance from every building that it borders, so ties are the rule.
     gaps = in_parts(shapely.distance, gains[gain], register[to]).round(3)
     order = np.lexsort((in_parts(_to_centre, register[to], gains[gain]), ~is_own, gaps, gain))
@@ -96,9 +128,8 @@ def find_changes(
         & (np.bincount(f[same], minlength=len(found))[f] == 1)
         & (np.bincount(r[same], minlength=len(register))[r] == 1)
     )
-    changed[
-        r[alone & (larger >= LEAST_GROWTH * smaller) & (larger - smaller >= 2 * options.min_area)]
-    ] = True
+    resized = (larger >= LEAST_GROWTH * smaller) & (larger - smaller >= 2 * options.min_area)
+    changed[r[alone & resized]] = True
     progress("Comparing", 0.9)
 
     inside = register_area / whole_register

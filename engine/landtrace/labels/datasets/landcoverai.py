@@ -26,6 +26,7 @@ def read(root: Path) -> DataSet | None:
     ):
         return None
     numbers: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    listed_in: dict[tuple[str, int], Path] = {}
     for split, path in lists.items():
         if not (names := path.read_text("utf-8-sig", "replace").split()):
             raise InputError(f"{path} is empty; expected the names of tiles, as in SCENE_12.")
@@ -33,7 +34,13 @@ def read(root: Path) -> DataSet | None:
             match = re.fullmatch(r"([\w.-]+)_(\d+)", name, re.ASCII)
             if not match:
                 raise InputError(f"{path} lists {name!r}; expected a tile's name, as in SCENE_12.")
-            numbers[match[1].casefold()][split].append(int(match[2]))
+            scene, number = match[1].casefold(), int(match[2])
+            if listed_in.setdefault((scene, number), path) != path:
+                raise InputError(
+                    f"{listed_in[scene, number]} and {path.name} both list {name}, so the scores"
+                    " would be too good. Keep it in one."
+                )
+            numbers[scene][split].append(number)
     examples = [
         Example(image, mask, _boxes(image, numbers[stem.casefold()]))
         for stem, (image, mask) in files.items()

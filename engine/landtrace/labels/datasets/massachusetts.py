@@ -1,7 +1,9 @@
 """Massachusetts Buildings, in its original layout or the one with tiff/."""
 
+import filecmp
 from pathlib import Path
 
+from landtrace.errors import InputError
 from landtrace.labels.datasets.example import DataSet, Example, pairs
 
 CREDIT = "Massachusetts Buildings Dataset (Mnih, 2013)"
@@ -22,9 +24,21 @@ def read(root: Path) -> DataSet | None:
             for image, mask in pairs(*folders)
         ]
         if examples:
+            _check_apart(examples)
             # The building's colour differs between the layouts, and grey masks have it as 255.
             names = {0: "background", 255: "building"}
             return DataSet(
                 "Massachusetts Buildings", examples, names, pixel_size=1.0, credits=[CREDIT]
             )
     return None
+
+
+def _check_apart(examples: list[Example]) -> None:
+    seen: dict[str, Example] = {}
+    for example in examples:
+        first = seen.setdefault(example.image.stem.casefold(), example)
+        if first.splits != example.splits and filecmp.cmp(first.image, example.image, False):
+            raise InputError(
+                f"{first.image} and {example.image} are one image in two splits, so the scores"
+                " would be too good. Keep it in one."
+            )

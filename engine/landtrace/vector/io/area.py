@@ -1,9 +1,13 @@
 """An area of interest, in a grid's pixel coordinates."""
 
 import math
+import os
+import reprlib
 import threading
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import pairwise
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +27,49 @@ _BURNING = threading.Lock()  # rasterio swaps the process's warning filters whil
 
 Outline = str | Path | Polygons
 """A vector file, as `FILE` or `FILE:LAYER`, or polygons in memory."""
-AreaOfInterest = Outline | Sequence[Outline] | None
-"""Of several outlines, only what is inside all of them counts."""
+Bounds = tuple[float, float, float, float]
+"""West, south, east and north."""
+AreaOfInterest = Outline | shapely.Geometry | Bounds | Sequence[Outline | shapely.Geometry] | None
+"""Bounds and geometries are in the raster's CRS. Of several areas, only their overlap counts."""
 
 
-def outlines(aoi: AreaOfInterest) -> list[Outline]:
-    return [aoi] if isinstance(aoi, str | Path | Polygons) else list(aoi or ())
+def outlines(aoi: AreaOfInterest, crs: str | None = None) -> list[Outline]:
+    """An area of interest as files and polygons. Those with no CRS of their own get `crs`."""
+    if aoi is None:
+        return []
+    if isinstance(aoi, str | Path):
+        return [aoi]
+    if isinstance(aoi, os.PathLike):
+        return [Path(aoi)]
+    if isinstance(aoi, Polygons):
+        return [replace(aoi, crs=aoi.crs or crs)]
+    if isinstance(aoi, shapely.Geometry):
+        if not (aoi.area > 0 or shapely.make_valid(aoi).area > 0):
+            raise InputError(f"The area of interest is a {aoi.geom_type} with no area.")
+        return [Polygons("(a geometry)", repaired(shapely.force_2d(np.array([aoi]))), crs)]
+    if isinstance(aoi, list | tuple) or (isinstance(aoi, np.ndarray) and aoi.ndim == 1):
+        items: list[Any] = list(aoi)
+        if any(isinstance(item, Real) for item in items):
+            return [_from_bounds(items, crs)]
+        return [outline for item in items for outline in outlines(item, crs)]
+    raise InputError(
+        f"aoi is {reprlib.repr(aoi)}; expected a vector file, a shapely geometry, or bounds as"
+        " (west, south, east, north)."
+    )
+
+
+def _from_bounds(bounds: Sequence[Any], crs: str | None) -> Polygons:
+    numbers = len(bounds) == 4 and all(isinstance(b, Real) and math.isfinite(b) for b in bounds)
+    if not (numbers and bounds[0] < bounds[2] and bounds[1] < bounds[3]):
+        raise InputError(
+            f"aoi is {reprlib.repr(tuple(bounds))}; expected bounds as (west, south, east, north)."
+        )
+    return Polygons(str(tuple(map(float, bounds))), np.array([shapely.box(*bounds)]), crs)
+
+
+def polygons_of(outline: Outline) -> Polygons:
+    """An outline's polygons. Points and open lines in its file mark no ground, and are left out."""
+    return outline if isinstance(outline, Polygons) else read_polygons(outline, skip_others=True)
 
 
 def area_files(aoi: AreaOfInterest) -> list[str]:
@@ -61,7 +102,7 @@ def read_area(aoi: AreaOfInterest, grid: Grid) -> shapely.Geometry | None:
     """The area of interest within the grid. An empty one, or one that misses, is refused."""
     area = None
     for outline in outlines(aoi):
-        polygons = outline if isinstance(outline, Polygons) else read_polygons(outline)
+        polygons = polygons_of(outline)
         if not shapely.area(polygons.geometries).any():
             raise InputError(f"The area of interest {polygons.name} has no polygons.")
         if polygons.crs and grid.crs is None:

@@ -1,5 +1,6 @@
 """Which classes go into which layers of which files."""
 
+import reprlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,10 @@ def plan_outputs(
         if path.suffix.lower() == ".gpkg" and classes:
             return {VectorOutput(path, c.name): [c] for c in classes}
         return {VectorOutput(path, "polygons"): list(classes)}
+    if not isinstance(destination, list | tuple) or not all(
+        isinstance(output, VectorOutput) for output in destination
+    ):
+        raise InputError(f"The polygons' output is {reprlib.repr(destination)}; expected a path.")
     planned = {}
     for output in destination:
         chosen = [c for c in classes if not output.classes or any(map(c.is_a, output.classes))]

@@ -1,5 +1,7 @@
 """Reading polygons from any vector file, and bringing them into another CRS."""
 
+import logging
+import os
 import re
 import warnings
 from collections.abc import Sequence
@@ -16,9 +18,11 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from pyogrio.util import vsi_path
 
 from landtrace.errors import InputError
+from landtrace.vector.io.features import check_readable, enclosed, refuse_open
 from landtrace.vector.parallel import in_parts
 
-COVERAGE_KEY = "LANDTRACE_COVERAGE"
+log = logging.getLogger(__name__)
+
 _POLYGONAL = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
 
 
@@ -51,7 +55,8 @@ class Polygons:
             raise InputError(f"{self.name} cannot be brought into the other data's CRS.") from error
         # A straight edge of some kilometres is a curve in another CRS.
         step = 0.002 if pyproj.CRS(self.crs).is_geographic else 200
-        dense, lengths = self.geometries.copy(), np.nan_to_num(shapely.length(self.geometries))
+        dense = self.geometries.copy()
+        lengths = np.nan_to_num(shapely.length(dense))
         long = lengths > 2 * step
         dense[long] = shapely.segmentize(dense[long], np.maximum(step, lengths[long] / 20_000))
         moved = shapely.transform(dense, transformer.transform, interleaved=False)
@@ -80,7 +85,10 @@ def split_layer(location: str | Path) -> tuple[str, str | None]:
     """The file and layer of `FILE`, `FILE:LAYER` or QGIS's `FILE|layername=LAYER`."""
     text = str(location)
     match = re.fullmatch(r"(.+?\.\w+)(?::|\|layername=)(.+)", text)
-    return (match[1], match[2]) if match and not Path(text).exists() else (text, None)
+    path, layer = (match[1], match[2]) if match and not Path(text).exists() else (text, None)
+    if path.startswith("//"):  # QGIS's spelling of a network share; pyogrio would drop the server
+        path = os.path.realpath(path)
+    return path, layer
 
 
 def check_path(path: str | Path) -> None:
@@ -92,50 +100,99 @@ def check_path(path: str | Path) -> None:
         )
 
 
-def polygon_layers(location: str | Path) -> list[str]:
-    """The names of a file's layers that may hold polygons; none if it is not a vector file."""
+def layer_types(location: str | Path) -> dict[str, str]:
+    """The geometry type of each layer that has one; none if it is not a vector file."""
     path = split_layer(location)[0]
     if Path(path).suffix.lower() in (".tif", ".tiff", ".png", ".jpg", ".jp2"):
-        return []
+        return {}
     check_path(path)
     try:
-        layers = pyogrio.list_layers(path)
+        return {name: kind for name, kind in pyogrio.list_layers(path) if kind}
     except DataSourceError:
-        return []
-    return [n for n, kind in layers if kind and not re.search("Point|LineString", kind)]
+        return {}
+
+
+def polygon_layers(location: str | Path) -> list[str]:
+    """The layers that may hold polygons; if there are none, those of lines, which may be closed."""
+    types = {name: kind for name, kind in layer_types(location).items() if "Point" not in kind}
+    return [name for name, kind in types.items() if "LineString" not in kind] or list(types)
 
 
 def choose_layer(location: str | Path, prefer: Sequence[str] = ()) -> tuple[str, str]:
-    """A location's file and layer: the one named, the only one, or else one of `prefer`."""
+    """A location's file and layer: the one named, one of `prefer`, or else the only one."""
     path, named = split_layer(location)
+    types = layer_types(path)
+    if not types:
+        raise InputError(f"{path} is missing, damaged, or not a vector file with polygons.")
+    if named in types:
+        return path, str(named)
     layers = polygon_layers(path)
     if not layers:
-        raise InputError(f"{path} is missing, damaged, or not a vector file with polygons.")
+        raise InputError(f"{path} holds only points. Give a layer of polygons.")
     wanted = [named.casefold()] if named else prefer
-    fitting = (
-        layers if len(layers) == 1 and not named else [n for n in layers if n.casefold() in wanted]
-    )
-    if not fitting:
+    others = [name for name, kind in types.items() if "Point" not in kind]
+    fitting = [name for name in (*layers, *others) if name.casefold() in wanted]
+    if not fitting and (named or len(layers) > 1):
         raise InputError(
             f"{path} has the polygon layers {', '.join(layers)}. Name one, as in"
             f" {path}:{layers[0]}."
         )
-    return path, named if named in fitting else fitting[0]
+    return path, (fitting or layers)[0]
 
 
-def read_polygons(location: str | Path, prefer: Sequence[str] = ()) -> Polygons:
-    """The polygons of the layer that `choose_layer` picks, repaired if they are invalid."""
+def read_polygons(
+    location: str | Path, prefer: Sequence[str] = (), *, skip_others: bool = False
+) -> Polygons:
+    """The polygons of the layer that `choose_layer` picks, repaired if they are invalid.
+
+    A closed line is the polygon that it encloses. Points and open lines are refused, or left out
+    with `skip_others`. Rows with no geometry are left out.
+    """
     path, layer = choose_layer(location, prefer)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about measures, heights and open rings
             meta, ids, wkb, values = pyogrio.raw.read(path, layer, force_2d=True, return_fids=True)
+            columns = dict(zip(meta["fields"], values, strict=True))
+            columns |= _nullable_integers(path, layer, meta, columns)
     except (DataSourceError, DataLayerError) as error:
         raise InputError(f"Cannot read {location}: {error}") from error
-    geometries = repaired(shapely.from_wkb(wkb, on_invalid="fix"))
-    columns = dict(zip(meta["fields"], values, strict=True))
-    polygons = Polygons(str(location), geometries, meta["crs"], ids, columns)
-    return polygons.only(shapely.area(geometries) > 0)
+    except UnicodeDecodeError as error:
+        remedy = "Save it again from QGIS, after choosing its real encoding there"
+        if path.lower().endswith(".shp"):
+            remedy = f"Write its real encoding, such as CP1250, in {Path(path).stem}.cpg"
+        raise InputError(
+            f"{path} has text that is not {error.encoding.upper()}: {error.object[:40]!r}."
+            f" {remedy}."
+        ) from error
+    geometries = shapely.from_wkb(wkb, on_invalid="fix")
+    check_readable(path, layer, ids, wkb, geometries)
+    geometries = enclosed(geometries)
+    if not skip_others:
+        refuse_open(str(location), ids, geometries)
+    geometries = repaired(geometries)
+    kept = shapely.area(geometries) > 0
+    if not kept.all():
+        log.info("Leaving out %d features of %s that have no area.", (~kept).sum(), location)
+    return Polygons(str(location), geometries, meta["crs"], ids, columns).only(kept)
+
+
+def _nullable_integers(
+    path: str, layer: str, meta: dict[str, Any], columns: dict[str, NDArray[Any]]
+) -> dict[str, NDArray[Any]]:
+    """The integer fields with NULLs as masked arrays; pyogrio gives floats, which round ids."""
+    names = [
+        name
+        for name, dtype in zip(meta["fields"], meta["dtypes"], strict=True)
+        if dtype.startswith("int") and columns[name].dtype.kind == "f"
+    ]
+    if not names:
+        return {}
+    table = pyogrio.read_arrow(path, layer, columns=names, read_geometry=False)[1]
+    return {
+        name: np.ma.array(table[name].fill_null(0).to_numpy(), mask=np.isnan(columns[name]))
+        for name in names
+    }
 
 
 def repaired(geometries: NDArray[Any]) -> NDArray[Any]:
@@ -148,19 +205,3 @@ def repaired(geometries: NDArray[Any]) -> NDArray[Any]:
         parts = shapely.get_parts(shapely.get_parts(valid))
         geometries[index] = shapely.union_all(parts[shapely.area(parts) > 0])
     return geometries
-
-
-def coverage_sidecar(path: Path) -> Path:
-    """Where formats without layer metadata keep their coverage."""
-    return path.with_name(f"{path.name}.coverage")
-
-
-def read_coverage(path: str, layer: str) -> Polygons | None:
-    """The ground that was searched for a layer's polygons, if Landtrace recorded it."""
-    record = (pyogrio.read_info(path, layer)["layer_metadata"] or {}).get(COVERAGE_KEY)
-    if record is None and coverage_sidecar(Path(path)).is_file():
-        record = coverage_sidecar(Path(path)).read_text("utf-8")
-    if record is None:
-        return None
-    wkb, crs = record.split(";", 1)
-    return Polygons(path, np.array([shapely.from_wkb(wkb)]), crs or None)

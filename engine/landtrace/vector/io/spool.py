@@ -17,7 +17,8 @@ class Spool:
     """Takes batches of `schema` in any order, and gives their rows back in the order of keys."""
 
     def __init__(self, path: Path, schema: pa.Schema) -> None:
-        self._path, self._schema = path, schema.append(pa.field("key", pa.int64()))
+        self._path = path
+        self._schema = schema.append(pa.field("key", pa.int64()))
         self._file = path.open("wb")
         self._writer = pa.ipc.new_file(self._file, self._schema)
         self._least_keys: list[int] = []
@@ -43,13 +44,16 @@ class Spool:
         order = np.argsort(self._least_keys).tolist()
         limits = [self._least_keys[index] for index in order[1:]] + [2**63 - 1]
         with self._path.open("rb") as file:
-            reader, held, due = pa.ipc.open_file(file), [], FLUSH
+            reader = pa.ipc.open_file(file)
+            held = []
+            flush_at = FLUSH
             for index, limit in zip(order, limits, strict=False):
                 held.append(reader.get_batch(index))
-                if index == order[-1] or sum(map(len, held)) >= due:
+                if index == order[-1] or sum(map(len, held)) >= flush_at:
                     table = pa.Table.from_batches(held)
                     keys = table["key"].to_numpy()
                     ready = int(np.count_nonzero(keys < limit))
                     table = table.take(keys.argsort())
                     yield from table[:ready].drop_columns("key").to_batches(FLUSH)
-                    held, due = table[ready:].to_batches(), FLUSH + 2 * (len(keys) - ready)
+                    held = table[ready:].to_batches()
+                    flush_at = FLUSH + 2 * (len(keys) - ready)

@@ -1,0 +1,90 @@
+"""The ground on which a map and a register are compared. All geometries are in ground metres."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from landtrace.errors import InputError
+from landtrace.labels.open import is_vector
+from landtrace.raster.source import Source
+from landtrace.vector.io.area import Outline, polygons_of
+from landtrace.vector.io.coverage import Coverage
+from landtrace.vector.io.read import Polygons
+from landtrace.vector.polygonise.block import TracedBlock
+
+log = logging.getLogger(__name__)
+
+FAR_METRES = 1000
+"""A register that comes no nearer than this to the mapped ground is not about that ground."""
+
+
+def compared_ground(
+    found: Polygons, register: Polygons, coverage: Coverage | None, limits: Sequence[Outline]
+) -> shapely.Geometry | None:
+    """What lies within the coverage and all of the limits; None if there is neither."""
+    areas = [shapely.union_all(_polygons(limit).to_crs(found.crs).geometries) for limit in limits]
+    if coverage and not coverage.is_stale(found):
+        areas.append(_with_additions(coverage, found, register))
+    elif coverage and not limits:
+        raise InputError(
+            f"{found.name} has buildings beyond the ground that Landtrace mapped for it, so it has"
+            " been merged or replaced since. Give the ground to compare with --aoi."
+        )
+    if not areas:
+        log.warning(
+            "The found buildings record no coverage and there is no --aoi, so all of the register"
+            " is compared."
+        )
+        return None
+    area = shapely.intersection_all(areas)
+    if not area.area:
+        raise InputError("The area of interest is empty, or outside the ground that was mapped.")
+    return area
+
+
+def check_near(found: Polygons, register: Polygons, area: shapely.Geometry | None) -> None:
+    """Refuse a register of another place, against which every building would be new."""
+    mapped = found.geometries if area is None else np.array([area])
+    if not (len(mapped) and len(register.geometries)):
+        return
+    boxes = [shapely.box(*shapely.total_bounds(side)) for side in (mapped, register.geometries)]
+    if (metres := shapely.distance(*boxes)) > FAR_METRES:
+        raise InputError(
+            f"{register.name} lies {metres / 1000:,.1f} km from the ground of {found.name}. Check"
+            " that it is the right register, and the CRS of both."
+        )
+
+
+def _with_additions(coverage: Coverage, found: Polygons, register: Polygons) -> shapely.Geometry:
+    """The coverage, with the buildings that were drawn beyond it and those on record there."""
+    (ground,) = coverage.ground.to_crs(found.crs).geometries
+    added = found.geometries[coverage.outside(found)]
+    if not len(added):
+        return ground
+    beneath = shapely.STRtree(added).query(register.geometries, "intersects")[0]
+    return shapely.union_all([ground, *added, *register.geometries[beneath]])
+
+
+def _polygons(limit: Outline) -> Polygons:
+    if isinstance(limit, Polygons) or is_vector(limit):
+        return polygons_of(limit)
+    return _valid_part(limit)
+
+
+def _valid_part(raster: str | Path) -> Polygons:
+    """Where a raster is not nodata."""
+    codebook = np.zeros(256, np.uint8)
+    codebook[0] = 255
+    parts = []
+    with Source(raster) as source:
+        grid = source.grid()
+        for box in source.scan():
+            valid: NDArray[Any] = source.read_mask(1, box).view(np.uint8)
+            parts.append(TracedBlock.of(valid, codebook, box).coverage)
+    covered = shapely.transform(shapely.union_all(parts), grid.to_map)
+    return Polygons(str(raster), np.array([covered]), grid.crs.to_wkt() if grid.crs else None)

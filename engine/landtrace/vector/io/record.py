@@ -1,0 +1,59 @@
+"""What Landtrace records with a layer: the ground and classes that it covers, and checksums.
+
+A GeoPackage holds the record itself. Other formats have it in a sidecar, `NAME.EXT.landtrace`.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+from landtrace.core.staging import ProtectedOutputError
+
+COVERAGE_KEY = "LANDTRACE_COVERAGE"
+CLASSES_KEY = "LANDTRACE_CLASSES"
+SIDECAR = ".landtrace"
+OLD_SIDECAR = ".coverage"
+"""Landtrace 0.1.0's, which holds only the coverage."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """`coverage` is `HEX WKB;CRS`. `classes` were searched for, even if none was found.
+
+    `checksums` has the SHA-256 of each of the layer's files, by extension.
+    """
+
+    coverage: str | None = None
+    classes: list[str] = field(default_factory=list)
+    checksums: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def beside(cls, path: Path) -> Self:
+        """The record in a file's sidecar; an empty one if that is missing or damaged."""
+        old = path.with_name(path.name + OLD_SIDECAR)
+        try:
+            return cls(**json.loads(path.with_name(path.name + SIDECAR).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return cls(old.read_text("utf-8", "replace") if old.is_file() else None)
+
+    @classmethod
+    def from_metadata(cls, metadata: dict[str, str]) -> Self:
+        return cls(metadata.get(COVERAGE_KEY), json.loads(metadata.get(CLASSES_KEY, "[]")))
+
+    def metadata(self) -> dict[str, str]:
+        """The record as a GeoPackage layer's metadata."""
+        if self.coverage is None:
+            return {}
+        return {COVERAGE_KEY: self.coverage, CLASSES_KEY: json.dumps(self.classes)}
+
+    def write_beside(self, path: Path) -> None:
+        path.with_name(path.name + SIDECAR).write_text(json.dumps(asdict(self)), "utf-8")
+
+
+def edited(layer: object) -> ProtectedOutputError:
+    """The refusal to replace a layer that the user has corrected."""
+    return ProtectedOutputError(
+        f"{layer} has been edited since Landtrace wrote it, and edits are never replaced. Choose"
+        " another name for the output, or rename or delete the edited layer."
+    )
