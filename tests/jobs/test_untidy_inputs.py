@@ -232,6 +232,22 @@ def test_a_merged_layers_coverage_gives_way_to_the_area_of_interest(mapped):
     assert changes(aoi=plot(0, 0, 1000, 256)) == {"unchanged": 14, "new": 1, "missing": 1}
 
 
+def test_a_layer_cut_down_to_a_part_invents_no_missing_buildings(mapped):
+    rows, cols = np.indices(VILLAGE.shape)
+    mapped(
+        classes=np.uint8((rows % 32 >= 8) & (cols % 32 >= 8) & (rows % 32 < 26) & (cols % 32 < 26))
+    )
+    shutil.copy("found.gpkg", "register.gpkg")
+    shutil.copy("found.gpkg", "thinned.gpkg")
+    for name, deleted in (("found.gpkg", "fid > 32"), ("thinned.gpkg", "fid % 3 = 2")):
+        with closing(sqlite3.connect(name)) as database, database:
+            database.execute(f"DELETE FROM building WHERE {deleted}")
+    with pytest.raises(landtrace.InputError, match="lost 32 features"):
+        changes()
+    assert changes(aoi=plot(0, 0, 256, 128)) == {"unchanged": 32}
+    assert changes("thinned.gpkg") == {"unchanged": 43, "missing": 21}
+
+
 def test_a_replaced_files_old_coverage_invents_nothing(mapped):
     mapped("found.fgb")
     write_polygons("found.fgb", [plot(400, 20, 40, 30)])

@@ -22,6 +22,7 @@ _COG_MARK = b"KNOWN_INCOMPATIBLE_EDITION=NO"
 _FOOTER = b"<footer>Made by Landtrace "
 _SEAL = b"<!-- sha256 "
 _HEAD_BYTES = 4096
+_FRAME_BYTES = 4
 
 
 def is_own(path: Path) -> bool:
@@ -56,20 +57,26 @@ def _is_raster(path: Path) -> bool:
 
 
 def _tiles_intact(raster: DatasetReader, path: Path) -> bool:
-    """A COG repeats each tile's last 4 bytes, Deflate's checksum. A rewritten tile loses that."""
+    """Whether the tiles still fill the file's end in order, each framed as a COG frames them.
+
+    A tile's size comes before it, and after it a repeat of its last 4 bytes: Deflate's checksum.
+    """
     height, width = raster.block_shapes[0]
     rows = range(math.ceil(raster.height / height))
     cols = range(math.ceil(raster.width / width))
+    end = 0
     with path.open("rb", buffering=0) as file:
         for row, col in product(rows, cols):
             offset = int(raster.get_tag_item(f"BLOCK_OFFSET_{col}_{row}", "TIFF", 1) or 0)
             size = int(raster.get_tag_item(f"BLOCK_SIZE_{col}_{row}", "TIFF", 1) or 0)
-            if size:
-                file.seek(offset + size - 4)
-                end = file.read(8)
-                if end[:4] != end[4:]:
-                    return False
-    return True
+            if not size:  # a sparse tile
+                continue
+            if end and offset != end + _FRAME_BYTES:
+                return False
+            end = file.seek(offset + size - _FRAME_BYTES) + 2 * _FRAME_BYTES
+            if file.read(_FRAME_BYTES) != file.read(_FRAME_BYTES):
+                return False
+    return end == path.stat().st_size
 
 
 def _is_model(path: Path) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyogrio
 import shapely
 from rasterio.crs import CRS
 
@@ -20,7 +21,7 @@ from landtrace.options import CompareOptions
 from landtrace.raster.source import gdal_settings
 from landtrace.register.buildings import BUILDINGS, confidences, read_buildings, register_ids
 from landtrace.register.changes import STATUSES, Changes, find_changes
-from landtrace.register.ground import check_near, compared_ground
+from landtrace.register.ground import check_matched, check_near, check_uncropped, compared_ground
 from landtrace.style import polygon_style
 from landtrace.vector.io.area import AreaOfInterest, area_files, outlines
 from landtrace.vector.io.coverage import read_coverage
@@ -30,8 +31,6 @@ from landtrace.vector.io.write import Layer, VectorFile, wkb_column
 from landtrace.vector.outlines import Outlines
 
 CLASSES = [LandClass(n, *entry) for n, entry in enumerate(STATUSES.items())]
-TELLING = 20
-"""With so many buildings on each side and none in common, the two are not of one place."""
 
 
 @dataclass(frozen=True)
@@ -110,17 +109,17 @@ def compare(
         metres = local_crs(mapped if len(mapped.geometries) else recorded)
         sides = (mapped.to_crs(metres), recorded.to_crs(metres))
         coverage = read_coverage(*choose_layer(coverage_of or found, BUILDINGS))
-        area = compared_ground(*sides, coverage, outlines(aoi, mapped.crs))
+        limits = outlines(aoi, mapped.crs)
+        area = compared_ground(*sides, coverage, limits)
         check_near(*sides, area)
         progress("Comparing", 0.2)
         changes = find_changes(sides[0].geometries, sides[1].geometries, area, settings, progress)
-        counts = Counter(changes.status.tolist())
-        if min(counts["new"], counts["missing"]) >= TELLING and counts.keys() <= {"new", "missing"}:
-            raise InputError(
-                f"None of the {counts['new']:,} buildings in {found} is among the"
-                f" {counts['missing']:,} of {register}. Check the CRS of both."
-            )
+        check_matched(*sides, changes)
+        if coverage and not limits:
+            left = pyogrio.read_info(*layers[0], force_feature_count=True)["features"]
+            check_uncropped(*sides, changes, coverage.features - left)
         file.write([_layer(target.layer, changes, mapped, recorded, ids)])
+    counts = Counter(changes.status.tolist())
     return Comparison(
         [WrittenLayer(target.path, target.layer, CLASSES, len(changes.status))],
         {status: counts[status] for status in STATUSES},

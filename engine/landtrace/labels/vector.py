@@ -46,7 +46,7 @@ def label_specs(labels: LabelFiles) -> list[str]:
 
 
 def _locations(files: object) -> list[str]:
-    listed = files if isinstance(files, list | tuple) else [files]
+    listed: list[Any] = list(files) if isinstance(files, list | tuple) else [files]
     if not all(isinstance(file, str | os.PathLike) for file in listed):
         raise InputError(
             f"The labels are {reprlib.repr(files)}; expected a file, a list of files, or a mapping"

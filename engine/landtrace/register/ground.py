@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from landtrace.errors import InputError
 from landtrace.labels.open import is_vector
 from landtrace.raster.source import Source
+from landtrace.register.changes import Changes
 from landtrace.vector.io.area import Outline, polygons_of
 from landtrace.vector.io.coverage import Coverage
 from landtrace.vector.io.read import Polygons
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 
 FAR_METRES = 1000
 """A register that comes no nearer than this to the mapped ground is not about that ground."""
+TELLING = 20
+"""So many buildings that go wrong in the same way are no chance."""
 
 
 def compared_ground(
@@ -57,6 +60,37 @@ def check_near(found: Polygons, register: Polygons, area: shapely.Geometry | Non
         raise InputError(
             f"{register.name} lies {metres / 1000:,.1f} km from the ground of {found.name}. Check"
             " that it is the right register, and the CRS of both."
+        )
+
+
+def check_matched(found: Polygons, register: Polygons, changes: Changes) -> None:
+    """Refuse two well-filled layers with no building in common: one of them is shifted."""
+    new = np.count_nonzero(changes.status == "new")
+    missing = np.count_nonzero(changes.status == "missing")
+    if min(new, missing) >= TELLING and new + missing == len(changes.status):
+        raise InputError(
+            f"None of the {new:,} buildings in {found.name} is among the {missing:,} of"
+            f" {register.name}. Check the CRS of both."
+        )
+
+
+def check_uncropped(found: Polygons, register: Polygons, changes: Changes, deleted: int) -> None:
+    """Refuse a layer that was cut down to part of its coverage, where the rest would be missing.
+
+    It shows in that the `deleted` features are about as many as the missing buildings that lie
+    clear of all that is left.
+    """
+    if 2 * deleted < TELLING:
+        return
+    missing = register.geometries[changes.register[changes.status == "missing"]]
+    left = shapely.convex_hull(shapely.geometrycollections(found.geometries))
+    shapely.prepare(left)
+    beyond = np.count_nonzero(~shapely.intersects(left, missing))
+    if TELLING <= beyond <= 2 * deleted and 2 * beyond >= len(missing):
+        raise InputError(
+            f"{found.name} has lost {deleted:,} features since it was mapped, and {beyond:,}"
+            " buildings on record lie clear of the rest, so it has been cut down to a part. Give"
+            " the ground to compare with --aoi."
         )
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import pairwise
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyproj
@@ -29,7 +29,9 @@ Outline = str | Path | Polygons
 """A vector file, as `FILE` or `FILE:LAYER`, or polygons in memory."""
 Bounds = tuple[float, float, float, float]
 """West, south, east and north."""
-AreaOfInterest = Outline | shapely.Geometry | Bounds | Sequence[Outline | shapely.Geometry] | None
+AreaOfInterest: TypeAlias = (
+    Outline | shapely.Geometry | Bounds | Sequence[Outline | shapely.Geometry] | None
+)
 """Bounds and geometries are in the raster's CRS. Of several areas, only their overlap counts."""
 
 

@@ -19,10 +19,14 @@ HAND_DRAWN = 10
 
 @dataclass(frozen=True)
 class Coverage:
-    """`ground` is one geometry. `classes` is empty if they were not recorded."""
+    """`ground` is one geometry. `classes` and the count of `features` are as first written.
+
+    Those two are empty and 0 for a layer of Landtrace 0.1.0.
+    """
 
     ground: Polygons
     classes: list[str]
+    features: int
 
     def outside(self, polygons: Polygons) -> NDArray[np.bool_]:
         """Which of the polygons do not touch the ground."""
@@ -57,5 +61,7 @@ def read_coverage(path: str, layer: str) -> Coverage | None:
     except (ValueError, shapely.errors.GEOSException):  # a damaged record is as good as none
         return None
     if ground.is_empty:  # it has no place to reproject
-        return Coverage(Polygons(path, np.array([shapely.Polygon()]), None), record.classes)
-    return Coverage(Polygons(path, np.array([ground]), crs or None), record.classes)
+        ground = shapely.Polygon()
+        crs = ""
+    polygons = Polygons(path, np.array([ground]), crs or None)
+    return Coverage(polygons, record.classes, record.features)

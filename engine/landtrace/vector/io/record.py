@@ -11,6 +11,7 @@ from typing import Self
 from landtrace.core.staging import ProtectedOutputError
 
 COVERAGE_KEY = "LANDTRACE_COVERAGE"
+FEATURES_KEY = "LANDTRACE_FEATURES"
 CLASSES_KEY = "LANDTRACE_CLASSES"
 SIDECAR = ".landtrace"
 OLD_SIDECAR = ".coverage"
@@ -21,11 +22,12 @@ OLD_SIDECAR = ".coverage"
 class Record:
     """`coverage` is `HEX WKB;CRS`. `classes` were searched for, even if none was found.
 
-    `checksums` has the SHA-256 of each of the layer's files, by extension.
+    `features` is how many were written. `checksums` has each file's SHA-256, by extension.
     """
 
     coverage: str | None = None
     classes: list[str] = field(default_factory=list)
+    features: int = 0
     checksums: dict[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -39,13 +41,18 @@ class Record:
 
     @classmethod
     def from_metadata(cls, metadata: dict[str, str]) -> Self:
-        return cls(metadata.get(COVERAGE_KEY), json.loads(metadata.get(CLASSES_KEY, "[]")))
+        classes = json.loads(metadata.get(CLASSES_KEY, "[]"))
+        return cls(metadata.get(COVERAGE_KEY), classes, int(metadata.get(FEATURES_KEY, 0)))
 
     def metadata(self) -> dict[str, str]:
         """The record as a GeoPackage layer's metadata."""
         if self.coverage is None:
             return {}
-        return {COVERAGE_KEY: self.coverage, CLASSES_KEY: json.dumps(self.classes)}
+        return {
+            COVERAGE_KEY: self.coverage,
+            CLASSES_KEY: json.dumps(self.classes),
+            FEATURES_KEY: str(self.features),
+        }
 
     def write_beside(self, path: Path) -> None:
         path.with_name(path.name + SIDECAR).write_text(json.dumps(asdict(self)), "utf-8")

@@ -162,7 +162,8 @@ class VectorFile:
         crs = self._crs.to_wkt(version="WKT2_2019") if self._crs else None
         record = Record()
         if coverage is not None:
-            record = Record(f"{coverage.wkb_hex};{crs or ''}", styled_classes(layer.style))
+            count = sum(map(len, layer.batches()))
+            record = Record(f"{coverage.wkb_hex};{crs or ''}", styled_classes(layer.style), count)
         pyogrio.write_arrow(
             pa.RecordBatchReader.from_batches(layer.schema, layer.batches()),
             str(path),
