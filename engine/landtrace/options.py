@@ -230,12 +230,13 @@ class ReadOptions(CrsOptions):
 class ShapeOptions(Options):
     """How polygons are drawn."""
 
-    shape: Literal["auto", "pixel"] = _choice(
+    shape: Literal["auto", "pixel", "square"] = _choice(
         "Outlines",
         "'auto' fits straight walls to buildings and smooths other classes; 'pixel' follows"
-        " pixel edges exactly.",
+        " pixel edges exactly; 'square' is like 'auto' with every building's corner a right angle.",
         "auto",
         "pixel",
+        "square",
         advanced=False,
     )
     min_area: float = _number(
@@ -245,6 +246,14 @@ class ShapeOptions(Options):
         "M2",
         (0.0, 1e9),
         advanced=False,
+    )
+    tolerance: float | None = _number(
+        None,
+        "Most that an outline may move (m)",
+        "How far an outline may lie from the pixels' edges. By default, four pixels of the model"
+        " or of the input, whichever are larger.",
+        "METRES",
+        (0.0, 100.0),
     )
 
 
@@ -346,6 +355,14 @@ class DeviceOptions(Options):
 class SegmentOptions(OutputOptions, DeviceOptions, ReadOptions, ShapeOptions):
     """The options of `landtrace segment`."""
 
+    min_confidence: float = _number(
+        0.0,
+        "Least confidence of a polygon",
+        "Leave out polygons whose pixels' mean probability is lower. The class raster keeps them.",
+        "0..1",
+        (0.0, 1.0),
+        advanced=False,
+    )
     tile_size: int | None = _number(
         None,
         "Tile size (model pixels)",
@@ -410,6 +427,15 @@ class TrainOptions(OutputOptions, DeviceOptions, ReadOptions, LabelOptions):
     )
     steps: int | None = _number(
         None, "Steps", "Train for this many steps. By default, the recipe's.", "N", (1, 10**9)
+    )
+    labelling: Literal["auto", "sparse", "complete"] = _choice(
+        "How much is labelled",
+        "'complete' teaches ground with no polygon as background; 'sparse' leaves it as the"
+        " starting model sees it. 'auto' tells them apart by what that model sees.",
+        "auto",
+        "sparse",
+        "complete",
+        advanced=False,
     )
     seed: int = _number(0, "Seed", "The seed of all random choices.", "N", (0, 2**31 - 1))
     freeze_encoder: bool = _flag(

@@ -88,7 +88,7 @@ class Train(Algorithm):
             QgsProcessingParameterEnum(
                 "FROM",
                 tr("Start from"),
-                ["mfpinet", "msnet", NEW],
+                ["mfpinet", "msnet", NEW, "dino"],
                 defaultValue="mfpinet",
                 usesStaticStrings=True,
             ),

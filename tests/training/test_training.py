@@ -33,6 +33,7 @@ TINY = [
     "sampling.batch_size=4",
     "optimiser.learning_rate=0.01",
 ]
+KEEP_LAST = 'validation.keep="last"'
 CLASSES = "1=building,2=water"
 
 
@@ -232,7 +233,7 @@ def test_a_frozen_encoder_does_not_change(folder, tmp_path):
         arch=None,
         from_model="msnet",
         freeze_encoder=True,
-        changes=TINY[1:],
+        changes=[*TINY[1:], KEEP_LAST],
         steps=2,
     ).model
     before, after = load_file(model_path("msnet")), load_file(model)
@@ -373,7 +374,7 @@ def test_a_blend_averages_the_start_and_the_end_of_training(folder, tmp_path):
     start = train(folder, tmp_path / "start.safetensors").model
 
     def tuned(name, share):
-        changes = [*TINY, "validation.times=1", f"model.blend={share}"]
+        changes = [*TINY, "validation.times=1", f"model.blend={share}", KEEP_LAST]
         options = {"arch": None, "from_model": start, "changes": changes}
         return load_file(train(folder, tmp_path / f"{name}.safetensors", **options).model)
 

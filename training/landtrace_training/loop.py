@@ -18,7 +18,7 @@ from landtrace_training.data.augmentation import window_size
 from landtrace_training.data.sampling import Batch, Sampler
 from landtrace_training.distributed import ProcessGroup
 from landtrace_training.recipe import Recipe
-from landtrace_training.report import write_log
+from landtrace_training.report import class_ious, listed_ious, write_log
 from landtrace_training.step import Learner
 
 log = logging.getLogger("landtrace.training")
@@ -135,23 +135,28 @@ class Run:
         )
         return affordable and int(spent * self.recipe.validation.times) > self.history.validations
 
+    def score_start(self, tick: Callable[[], None], *, keep: bool) -> None:
+        """Score the starting model, and if told to `keep` it, make it the first best."""
+        history = self.history
+        history.before = self.validate(tick)
+        log.info("Before training, the validation IoU is: %s.", listed_ious(history.before))
+        if keep:
+            history.best = history.before | {"step": 0}
+            self.keep(history.best)
+
     def _score(self, tick: Callable[[], None]) -> None:
         history = self.history
         scores = self.validate(tick)
-        ious = {
-            name: row["iou"] for name, row in scores["classes"].items() if row["iou"] is not None
-        }
-        history.rows[-1] |= {
-            "miou": scores["miou"],
-            **{f"iou_{name}": v for name, v in ious.items()},
-        }
-        listed = ", ".join(f"{name} {iou:.3f}" for name, iou in ious.items())
+        row = history.rows[-1]
+        row["miou"] = scores["miou"]
+        row |= {f"iou_{name}": iou for name, iou in class_ious(scores).items()}
         log.info(
             "Step %d: loss %.3f; validation IoU: %s.",
             history.step,
-            history.rows[-1]["loss"],
-            listed,
+            row["loss"],
+            listed_ious(scores),
         )
-        if history.best is None or (scores["miou"] or 0) >= (history.best["miou"] or 0):
+        better = history.best is None or (scores["miou"] or 0) >= (history.best["miou"] or 0)
+        if better or self.recipe.validation.keep == "last":
             history.best = scores | {"step": history.step}
             self.keep(history.best)

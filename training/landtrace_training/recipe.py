@@ -120,6 +120,7 @@ class TeacherTable:
 class ValidationTable:
     times: int = _key(5, 1, 10_000)
     megapixels: float = _key(6.0, 0.01)
+    keep: Literal["best", "last"] = "best"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,16 @@ from landtrace_training.checkpoint import History
 CHART = (400, 200)
 
 
+def class_ious(scores: dict[str, Any]) -> dict[str, float]:
+    """The IoU of each class that has one."""
+    rows = scores.get("classes", {})
+    return {name: row["iou"] for name, row in rows.items() if row["iou"] is not None}
+
+
+def listed_ious(scores: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {iou:.3f}" for name, iou in class_ious(scores).items())
+
+
 def write_log(path: Path, history: History) -> None:
     columns = dict.fromkeys(key for row in history.rows for key in row)
     with path.open("w", encoding="utf-8", newline="") as file:
@@ -35,6 +45,7 @@ def write_training_report(
 ) -> None:
     """`samples` are validation tiles: pixels, labels and predictions."""
     colours = {entry.name: entry.colour for entry in card.classes}
+    step = card.scores["step"]
     shown = [0, 1, 2] if len(card.bands) >= 3 else [0, 0, 0]
     write_report(
         path,
@@ -47,7 +58,9 @@ def write_training_report(
             **{key.capitalize(): value for key, value in card.training.items()},
             "Pixel size": f"{card.pixel_size:g} m" if card.pixel_size else "the input's own",
             "Validated on": card.scores["method"],
-            "Kept": f"the model of step {card.scores['step']:,}, which had the best mean IoU",
+            "Kept": f"the model of step {step:,}"
+            if step
+            else "the starting model, as none was better",
         },
         scores=card.scores,
         before=history.before,

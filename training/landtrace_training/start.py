@@ -11,15 +11,45 @@ from torch import Tensor
 from landtrace.errors import InputError
 from landtrace.legend import BACKGROUND, LandClass, class_key
 from landtrace.models import hub
+from landtrace.models.appearance import appearances_of
 from landtrace.models.card import Card
-from landtrace.models.file import Model, load_base, untrained_network
+from landtrace.models.file import Model, load_base, load_model, untrained_network
+from landtrace.models.open import read_card
 from landtrace_training.architectures import architecture
+from landtrace_training.data.load import Data
+from landtrace_training.data.statistics import band_statistics, samples_of
+from landtrace_training.job import Job
 from landtrace_training.recipe import ModelTable
 
 NEW_CLASS_HANDICAP = 2.0
 """How far a new class's logit starts below the background's."""
 OUTLINE_BIAS = -3.0
 """A new outline output starts at about the share of pixels that lie on an outline."""
+
+
+def starting_model(job: Job, data: Data) -> Model:
+    """The model to train, with a card that tells of the data."""
+    torch.manual_seed(job.options.seed)
+    taught = job.teacher is not None and read_card(job.teacher).outline
+    outline = bool(job.recipe.optimiser.outline) and (data.has_footprints or taught)
+    if job.origin:
+        model = extended(load_model(job.origin), data.classes.classes, outline)
+    else:
+        mean, std = band_statistics(data.split.train)
+        found = {
+            "classes": data.classes.classes,
+            "bands": data.bands,
+            "pixel_size": data.pixel_size,
+            "outline": outline,
+        }
+        model = new_model(job.recipe.model, job.options.freeze_encoder, mean=mean, std=std, **found)
+    credits = [credit for image in job.images if image.dataset for credit in image.dataset.credits]
+    credits = [*dict.fromkeys([*model.card.credits, *job.recipe.model.credits, *credits])]
+    tile_size = job.recipe.model.tile_size or model.card.tile_size
+    card = replace(model.card, credits=tuple(credits), tile_size=tile_size)
+    samples = samples_of([*data.split.train, *(data.unlabelled if job.teacher else ())])
+    appearances = card.fine_tuned_on(samples) if job.origin else appearances_of(samples)
+    return Model(replace(card, appearances=appearances), model.network)
 
 
 def new_model(table: ModelTable, freeze: bool, **data: Any) -> Model:

@@ -11,6 +11,9 @@ import torch
 
 from landtrace.core.progress import Progress, silent
 from landtrace.errors import InputError
+from landtrace.jobs.verb import Locations, listed, verb
+from landtrace.labels.vector import LabelFiles, VectorLabels, label_specs, split_name
+from landtrace.legend import class_key
 from landtrace.models.card import is_onnx, model_path
 from landtrace.models.open import read_card
 from landtrace.options import TrainOptions
@@ -19,17 +22,17 @@ from landtrace.vector.io.area import AreaOfInterest
 from landtrace_training.architectures import architecture
 from landtrace_training.data.sources import TrainingImage, find_images, select_images
 from landtrace_training.distributed import ProcessGroup, local_group
+from landtrace_training.job import Job, Training
 from landtrace_training.recipe import load_recipe
-from landtrace_training.trainer import Job, Training, work
-
-Locations = str | Path | Sequence[str | Path]
+from landtrace_training.trainer import work
 
 
+@verb(TrainOptions)
 def train(
     data: Locations,
     output: str | Path,
     *,
-    labels: Locations = (),
+    labels: LabelFiles = (),
     val: Locations = (),
     footprints: Locations = (),
     aoi: AreaOfInterest = None,
@@ -41,12 +44,43 @@ def train(
     progress: Progress = silent,
     **options: Any,
 ) -> Training:
-    """Train a new model of `arch`, or fine-tune `from_model`. docs/training.md explains the rest.
+    """Train a model, or fine-tune one, on labelled imagery.
 
-    `options` are the fields of `TrainOptions`. A run that was stopped goes on from its last
-    checkpoint when it is run again.
+    A run that was stopped goes on from its last checkpoint when it is run again.
+
+    Args:
+        data: Rasters, folders with `images/` and `masks/`, or a known data set's folder.
+        output: The `.safetensors` file to write. A report and a log go beside it.
+        labels: For rasters: polygon layers as `[NAME=]FILE[:LAYER]`, a mapping from class to
+            file, or one label raster.
+        val: Data to validate on. By default, a sixth of `data` is held out by place.
+        footprints: Single buildings, to learn outlines from where the labels are masks.
+        aoi: Where the labels are complete: a vector file, a shapely geometry or bounds.
+        arch: The architecture of a new model, such as "mfpinet", "msnet" or "dino".
+        from_model: A starter's name or a model file to fine-tune.
+        teacher: A model to learn from as well, even on imagery with no labels.
+        recipe: A recipe's name or TOML file. By default "fine-tune" or "default".
+        changes: Changes to the recipe, each as `table.key=value`.
+        progress: Called with a stage's name and the fraction of it that is done.
+
+    Returns:
+        The files that were written, and the kept model's validation scores.
+
+    Raises:
+        InputError: If the data, the labels or an option cannot be used.
+
+    Example:
+        >>> import landtrace
+        >>> town = landtrace.demo("town")
+        >>> run = landtrace.train(
+        ...     town.image, "mine.safetensors", labels=town.truth, from_model="msnet", steps=2
+        ... )
+        >>> run.steps
+        2
     """
-    output, recipe = Path(output), recipe or ("fine-tune" if from_model else "default")
+    output = Path(output)
+    recipe = recipe or ("fine-tune" if from_model else "default")
+    specs = label_specs(labels)
     if output.suffix.lower() != ".safetensors":
         raise InputError(f"The output {output} is a model. End its name in .safetensors.")
     if arch and from_model:
@@ -68,7 +102,7 @@ def train(
     names = {entry.id: entry.name for entry in read_card(origin).classes} if origin else None
     with gdal_settings():
         images, val_images = (
-            select_images(find_images(_listed(d), _listed(labels), settings, names), plan.data)
+            select_images(find_images(listed(d), specs, settings, names), plan.data)
             for d in (data, val)
         )
     if not images:
@@ -78,9 +112,19 @@ def train(
         "recipe": Path(recipe).stem,
         "from": origin.name if origin else plan.model.arch,
         "seed": settings.seed,
-    } | ({"teacher": tutor.name} if tutor else {})
+    }
     job = Job(
-        images, val_images, _listed(footprints), aoi, origin, tutor, plan, settings, output, facts
+        images=images,
+        val_images=val_images,
+        footprints=listed(footprints),
+        aoi=aoi,
+        origin=origin,
+        teacher=tutor,
+        recipe=plan,
+        options=settings,
+        output=output,
+        facts=facts | ({"teacher": tutor.name} if tutor else {}),
+        named_by_layer=_named_by_layer(images, specs),
     )
     group = ProcessGroup.from_environment()
     size = settings.processes or (
@@ -108,5 +152,13 @@ def _check_labelled(
             )
 
 
-def _listed(locations: Locations) -> list[str | Path]:
-    return [locations] if isinstance(locations, str | Path) else list(locations)
+def _named_by_layer(images: Sequence[TrainingImage], specs: Sequence[str]) -> frozenset[str]:
+    """The classes that neither a `NAME=` nor a field names."""
+    labels = images[0].labels
+    if not isinstance(labels, VectorLabels):
+        return frozenset()
+    named = {split_name(spec)[0] for spec in specs}
+    layers = {
+        class_key(p.name.rpartition(":")[2]) for parts in labels.polygons.values() for p in parts
+    }
+    return frozenset((labels.polygons.keys() & layers) - named)

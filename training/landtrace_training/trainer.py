@@ -7,8 +7,8 @@ import shutil
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,29 +17,28 @@ import torch
 
 from landtrace.core.process import keeping_memory
 from landtrace.core.progress import Progress
-from landtrace.core.resume import fingerprint, work_folder
+from landtrace.core.resume import work_folder
 from landtrace.core.staging import Staging
-from landtrace.errors import Cancelled
+from landtrace.errors import Cancelled, InputError
+from landtrace.labels.vector import VectorLabels
 from landtrace.models.card import Card
 from landtrace.models.file import Model, load_model, save_model
-from landtrace.models.open import read_card
 from landtrace.options import TrainOptions
 from landtrace.raster.source import gdal_settings
 from landtrace.runtime.device import Device, choose_devices
-from landtrace.vector.io.area import AreaOfInterest, area_files, area_stamp
-from landtrace.vector.io.read import read_polygons, split_layer
+from landtrace.vector.io.area import outlines
+from landtrace.vector.io.read import read_polygons
 from landtrace_training.checkpoint import History
 from landtrace_training.data.cache import CachedScene
 from landtrace_training.data.load import Data, load_data
-from landtrace_training.data.reader import band_statistics
 from landtrace_training.data.sampling import Sampler
-from landtrace_training.data.sources import TrainingImage
-from landtrace_training.data.teacher import Teacher
+from landtrace_training.data.sparse import LabelSurvey
+from landtrace_training.data.teacher import Teacher, check_match
 from landtrace_training.distributed import ProcessGroup
+from landtrace_training.job import Job, Training
 from landtrace_training.loop import Budget, Run
-from landtrace_training.recipe import Recipe
-from landtrace_training.report import write_log, write_training_report
-from landtrace_training.start import extended, interpolated, new_model, with_logit_bias
+from landtrace_training.report import listed_ious, write_log, write_training_report
+from landtrace_training.start import interpolated, starting_model, with_logit_bias
 from landtrace_training.step import Learner
 from landtrace_training.validation import Validator
 
@@ -47,71 +46,6 @@ log = logging.getLogger("landtrace.training")
 
 SAMPLES = 4
 BUILDING_LAYERS = ("building", "buildings")
-
-
-@dataclass(frozen=True)
-class Training:
-    """What `train` wrote. `scores` are the kept model's, on the validation ground."""
-
-    model: Path
-    report: Path
-    log: Path
-    steps: int
-    seconds: float
-    scores: dict[str, Any]
-
-    def summary(self) -> str:
-        classes = self.scores.get("classes", {}).items()
-        ious = ", ".join(
-            f"{name} {row['iou']:.3f}" for name, row in classes if row["iou"] is not None
-        )
-        return f"{self.model}: {self.steps:,} steps; validation IoU: {ious}\nReport: {self.report}"
-
-
-@dataclass(frozen=True)
-class Job:
-    """What every process of a group is to do."""
-
-    images: list[TrainingImage]
-    val_images: list[TrainingImage]
-    footprints: list[str | Path]
-    aoi: AreaOfInterest
-    origin: Path | None
-    teacher: Path | None
-    recipe: Recipe
-    options: TrainOptions
-    output: Path
-    facts: dict[str, Any]
-
-    @property
-    def outputs(self) -> tuple[Path, Path, Path]:
-        """The model, its report and its log."""
-        return (
-            self.output,
-            self.output.with_suffix(".report.html"),
-            self.output.with_suffix(".log.csv"),
-        )
-
-    @property
-    def inputs(self) -> list[str]:
-        images = [*self.images, *self.val_images]
-        files = [str(image.location) for image in images]
-        files += [file for image in images if image.labels for file in image.labels.files]
-        files += [split_layer(location)[0] for location in self.footprints]
-        models = [str(path) for path in (self.origin, self.teacher) if path]
-        return [*files, *area_files(self.aoi), *models]
-
-    @cached_property
-    def original(self) -> Card | None:
-        """The card of the model that is fine-tuned."""
-        return read_card(self.origin) if self.origin else None
-
-    def fingerprint(self, processes: int) -> str:
-        classes = [sorted(image.labels.origins.items()) for image in self.images if image.labels]
-        placeless = replace(self.options, device="auto")
-        return fingerprint(
-            self.inputs, self.recipe, placeless, area_stamp(self.aoi), classes, processes
-        )
 
 
 def work(job: Job, progress: Progress, group: ProcessGroup) -> Training:
@@ -123,7 +57,7 @@ def work(job: Job, progress: Progress, group: ProcessGroup) -> Training:
         if group.is_main:
             folder = stack.enter_context(work_folder(job.output, job.fingerprint(group.size)))
         folder = group.broadcast(folder)
-        staging = stack.enter_context(Staging(job.inputs))
+        staging = stack.enter_context(Staging(job.inputs, job.options.overwrite))
         drafts = [staging.draft(path) for path in job.outputs if group.is_main]
         scratch = staging.scratch(job.output)
         data = load_data(
@@ -136,6 +70,7 @@ def work(job: Job, progress: Progress, group: ProcessGroup) -> Training:
             scratch,
             progress,
             [read_polygons(location, BUILDING_LAYERS) for location in job.footprints],
+            _survey(job, device, scratch),
         )
         trainee = _Trainee(job, data, device, group, folder, progress)
         with keeping_memory():
@@ -161,24 +96,33 @@ class _Trainee:
         self._job = job
         self._data = data
         self._device = device
-        self._model = _starting_model(job, data)
+        self._model = starting_model(job, data)
         self._best = folder / "best.safetensors"
         self._start = copy.deepcopy(
             self._model.network.state_dict() if job.recipe.model.blend else {}
         )
-        self._finished()  # refuses an unknown class before any time is spent
+        with_logit_bias(self._model, job.recipe.model.lean)  # refuses an unknown class at once
         self._validator = self._validator_of(data.split.val, job.recipe.validation.megapixels)
         scenes = data.split.train
+        recipe = job.recipe
+        if data.sparse:  # a label is a correction, so the model's own view must not dilute it
+            recipe = replace(recipe, optimiser=replace(recipe.optimiser, distil=0.0))
         if job.teacher:
-            teacher = Teacher(job.teacher, self._model.card, device, job.output.parent)
-            scenes = teacher.teach(scenes, data.unlabelled, job.recipe, group.rank, progress)
+            if data.sparse:
+                raise InputError(
+                    "Sparse labels cannot be used beside a --teacher. Train in two runs, or give"
+                    " --labelling complete if all is labelled."
+                )
+            check_match(job.teacher, self._model.card)
+            teacher = Teacher(job.teacher, device, job.output.parent)
+            scenes = teacher.teach(scenes, data.unlabelled, recipe, group.rank, progress)
         old_outputs = list(range(len(job.original.classes))) if job.original else []
         if job.original and job.original.outline:
             old_outputs.append(self._model.network.classes)
         self.run = Run(
             Learner(
                 self._model,
-                job.recipe,
+                recipe,
                 device,
                 unlabelled=data.classes.hidden_in_background(()),
                 old_outputs=old_outputs,
@@ -205,7 +149,8 @@ class _Trainee:
         try:
             original = self._job.original and self._job.original.classes
             if original == self._model.card.classes and group.is_main and not run.history.step:
-                run.history.before = run.validate(partial(progress, "Training", 0.0))
+                keep = self._job.recipe.validation.keep == "best"
+                run.score_start(partial(progress, "Training", 0.0), keep=keep)
             run.fit(progress)
         except Cancelled:
             if run.history.step:
@@ -226,12 +171,20 @@ class _Trainee:
         samples = self._validator.predictions(best, self._device, mixed[:SAMPLES])
         write_training_report(report, self._job.output.name, card, history, samples)
         write_log(csv, history)
-        if history.before and (history.before["miou"] or 0) > (scores["miou"] or 0):
-            log.warning("The model scored better before. Train for longer, or check the labels.")
+        if history.before:
+            before = listed_ious(history.before)
+            log.info("Validation IoU before: %s. After: %s.", before, listed_ious(scores))
+        if not scores["step"]:
+            log.warning(
+                "Training gave nothing better, so the model is the one that it started from. Train"
+                " for longer, or check the labels."
+            )
         return card.scores
 
     def _finished(self) -> Model:
         """The model as it is scored and written."""
+        if not self.run.history.step:
+            return self._model
         table = self._job.recipe.model
         return with_logit_bias(interpolated(self._model, self._start, table.blend), table.lean)
 
@@ -272,33 +225,26 @@ def _device(options: TrainOptions, group: ProcessGroup) -> Device:
     device = devices[group.local_rank % len(devices)]
     if device.where.type == "cuda":
         torch.cuda.set_device(device.where)
-        if device.dtype == torch.float16 and torch.cuda.get_device_capability(device.where) >= (
-            8,
-            0,
-        ):
+        capability = torch.cuda.get_device_capability(device.where)
+        if device.dtype == torch.float16 and capability >= (8, 0):
             return replace(device, dtype=torch.bfloat16)
     return device
 
 
-def _starting_model(job: Job, data: Data) -> Model:
-    torch.manual_seed(job.options.seed)
-    taught = job.teacher is not None and read_card(job.teacher).outline
-    outline = bool(job.recipe.optimiser.outline) and (data.has_footprints or taught)
-    if job.origin:
-        model = extended(load_model(job.origin), data.classes.classes, outline)
-    else:
-        mean, std = band_statistics(data.split.train)
-        found = {
-            "classes": data.classes.classes,
-            "bands": data.bands,
-            "pixel_size": data.pixel_size,
-            "outline": outline,
-        }
-        model = new_model(job.recipe.model, job.options.freeze_encoder, mean=mean, std=std, **found)
-    credits = [credit for image in job.images if image.dataset for credit in image.dataset.credits]
-    credits = [*dict.fromkeys([*model.card.credits, *job.recipe.model.credits, *credits])]
-    tile_size = job.recipe.model.tile_size or model.card.tile_size
-    return Model(replace(model.card, credits=tuple(credits), tile_size=tile_size), model.network)
+def _survey(job: Job, device: Device, scratch: Path) -> LabelSurvey | None:
+    """The check of a fine-tuning's polygons against the model. Masks are always complete."""
+    labels = next(image.labels for image in job.images if image.labels)
+    labelling = job.options.labelling
+    if job.origin is None or not isinstance(labels, VectorLabels):
+        if labelling == "sparse":
+            raise InputError("--labelling is sparse, which needs polygons and a model as --from.")
+        return None
+    if labelling == "auto" and getattr(labels, "reviewed", False):
+        log.info("Taking the labels as sparse, since they are a review's decisions.")
+        labelling = "sparse"
+    elif labelling == "auto" and outlines(job.aoi):
+        labelling = "complete"
+    return LabelSurvey(Teacher(job.origin, device, scratch), labelling, job.named_by_layer)
 
 
 def _budget(job: Job, data: Data, group: ProcessGroup) -> Budget:

@@ -1,7 +1,6 @@
 """Scoring a network on held-out scenes, through the engine's own fast path."""
 
 import copy
-import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import groupby, islice
 from typing import Any
@@ -13,7 +12,6 @@ from landtrace.accuracy.scores import confusion_of, pixel_scores
 from landtrace.inference.blend import decide
 from landtrace.legend import BACKGROUND
 from landtrace.models.file import Model
-from landtrace.raster.grid import Box
 from landtrace.runtime.batching import Runtime
 from landtrace.runtime.device import Device, batches_in_flight
 from landtrace.runtime.orientation import Orientation
@@ -21,6 +19,7 @@ from landtrace.runtime.predictor import TorchPredictor
 from landtrace.runtime.transfer import upload
 from landtrace_training.data.cache import EMPTY, CachedScene
 from landtrace_training.data.classes import Classes
+from landtrace_training.data.split import even_tiles
 
 Bytes = NDArray[np.uint8]
 
@@ -39,7 +38,7 @@ class Validator:
         classes: Classes,
         unscored: Collection[str],
     ) -> None:
-        tiles = [scene.within(box) for scene in scenes for box in _even_tiles(scene.box, tile)]
+        tiles = [scene.within(box) for scene in scenes for box in even_tiles(scene.box, tile)]
         shuffled = [tiles[n] for n in np.random.default_rng(0).permutation(len(tiles))]
         self.tiles = []
         room = megapixels * 1e6
@@ -92,9 +91,3 @@ def _shape(tile: CachedScene) -> tuple[int, int]:
 
 def _chunks(tiles: Iterator[CachedScene]) -> Iterator[list[CachedScene]]:
     return ([first, *islice(tiles, CHUNK - 1)] for first in tiles)
-
-
-def _even_tiles(box: Box, tile: int) -> Iterator[Box]:
-    """Tiles of one size with no overlap, and no sliver at the end."""
-    height, width = (math.ceil(side / math.ceil(side / tile)) for side in box.shape)
-    return box.split(height, width)

@@ -14,8 +14,11 @@ import torch
 from landtrace.core.progress import Progress, silent
 from landtrace.errors import LandtraceError
 from landtrace.jobs.segment import segment
+from landtrace.jobs.verb import verb
 from landtrace.models import hub
+from landtrace.models.card import STARTERS
 from landtrace.models.open import read_card
+from landtrace.options import DeviceOptions
 from landtrace.runtime.device import cuda_obstacle
 from landtrace.synthetic import BUILDING, WATER, write_town
 
@@ -37,8 +40,9 @@ LEAST_IOU = 0.7
 
 @dataclass(frozen=True)
 class Checkup:
-    """`self_test` has each class's IoU on a synthetic scene, which says nothing of real
-    accuracy.
+    """What `doctor` found.
+
+    `self_test` has each class's IoU on a synthetic scene, which says nothing of real accuracy.
     """
 
     versions: dict[str, str | None]
@@ -57,27 +61,42 @@ class Checkup:
         present = (
             "on this computer" if self.base_weights_present else "to be downloaded at first use"
         )
-        lines.append(f"MFPI-Net's base weights are {present}.")
+        lines.append(f"The starters' base weights are {present}.")
         return "\n".join([*lines, "The self-test on a synthetic scene passed."])
 
 
+@verb(DeviceOptions)
 def doctor(
     *, fetch: bool = False, offline_ok: bool = False, progress: Progress = silent, **options: Any
 ) -> Checkup:
-    """Check the engine end to end. `options` are the fields of `DeviceOptions`.
+    """Check the engine end to end, on a synthetic scene.
 
     The self-test also compiles Numba's loops, so that the first real job need not.
-    With `offline_ok`, base weights that cannot be fetched are only a warning.
+
+    Args:
+        fetch: Download the starters' base weights, for offline use.
+        offline_ok: Only warn if they cannot be downloaded.
+        progress: Called with a stage's name and the fraction of it that is done.
+
+    Returns:
+        The packages' versions, the device, and the self-test's scores.
+
+    Raises:
+        LandtraceError: The self-test gave a wrong map, or a download failed.
+
+    Example:
+        >>> import landtrace
+        >>> landtrace.doctor(device="cpu").self_test["building"] > 0.7
+        True
     """
-    base = read_card("mfpinet").base
-    assert base is not None
-    if fetch:
-        try:
+    bases = [base for name in STARTERS if (base := read_card(name).base)]
+    try:
+        for base in bases if fetch else ():
             hub.fetch(base)
-        except LandtraceError as error:
-            if not offline_ok:
-                raise
-            log.warning("%s", error)
+    except LandtraceError as error:
+        if not offline_ok:
+            raise
+        log.warning("%s", error)
     with tempfile.TemporaryDirectory() as scratch:
         image, truth, classes = (Path(scratch, f"{n}.tif") for n in ("town", "truth", "classes"))
         write_town(image, truth, (768, 512))
@@ -105,7 +124,7 @@ def doctor(
     versions = {name: _version(name) for name in PACKAGES}
     versions |= {"python": platform.python_version(), "GDAL": rasterio.__gdal_version__}
     obstacle = cuda_obstacle(torch.device("cuda", 0))
-    return Checkup(versions, result.device, obstacle, hub.cached(base) is not None, ious)
+    return Checkup(versions, result.device, obstacle, all(map(hub.cached, bases)), ious)
 
 
 def _version(package: str) -> str | None:

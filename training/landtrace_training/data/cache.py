@@ -23,7 +23,7 @@ OUTLINE_UNKNOWN, OFF_OUTLINE, ON_OUTLINE = 0, 1, 2
 CELL = 32
 """The side of the cells in which labels are counted, for sampling."""
 
-Plane = Literal["pixels", "labels", "outline", "teacher"]
+Plane = Literal["pixels", "labels", "outline", "teacher", "negatives"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,9 @@ class CachedScene:
 
     Pixels run from 0 to 255, and labels are indices of the model's classes. Its background may
     hide the `unlabelled` classes. The teacher's plane has `teacher_outputs` probabilities from 0
-    to 255. `weight` scales its odds of being sampled.
+    to 255, which count as labels for sampling unless the labels are `sparse`. The plane of
+    negatives, if it `has_negatives`, is 1 in polygons that say outright what is background.
+    `weight` scales its odds of being sampled.
 
     Unless `held` in memory, the files are mapped only while they are read, so that neither memory
     nor file handles grow with the imagery.
@@ -46,6 +48,8 @@ class CachedScene:
     part: Box
     unlabelled: tuple[int, ...] = ()
     teacher_outputs: int = 0
+    sparse: bool = False
+    has_negatives: bool = False
     weight: float = 1.0
     held: dict[Plane, NDArray[Any]] | None = field(default=None, compare=False)
 
@@ -55,12 +59,14 @@ class CachedScene:
 
     @property
     def planes(self) -> list[Plane]:
+        """Those that make a `Batch`."""
         planes: list[Plane] = ["pixels", "labels", "outline"]
         return [*planes, "teacher"] if self.teacher_outputs else planes
 
     def allocate(self) -> None:
         """Make the files that are missing, filled with zeros."""
-        for plane in self.planes:
+        negatives: list[Plane] = ["negatives"] if self.has_negatives else []
+        for plane in (*self.planes, *negatives):
             shape, dtype = self._layout(plane)
             needed = math.prod(shape) * np.dtype(dtype).itemsize
             if self._file(plane).exists():
@@ -85,15 +91,12 @@ class CachedScene:
 
     @cached_property
     def counts(self) -> NDArray[np.uint16]:
-        """Labelled pixels by class and cell: (classes, rows, columns).
-
-        The teacher's likeliest class stands in where the labels leave it open.
-        """
+        """Labelled pixels by class and cell: (classes, rows, columns)."""
         cells = np.arange(self.box.right) // CELL * 256
         rows = []
         for strip in self.box.split(CELL, self.box.right):
             labels = self.read("labels", strip)
-            if self.teacher_outputs:
+            if self.teacher_outputs and not self.sparse:
                 likeliest = self.read("teacher", strip)[..., : self.classes].argmax(2)
                 left_open = (labels == IGNORED) | np.isin(likeliest, self.unlabelled)
                 labels = np.where(left_open & (labels != EMPTY), likeliest, labels)

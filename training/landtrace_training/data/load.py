@@ -13,6 +13,7 @@ import numpy as np
 
 from landtrace.core.progress import Progress
 from landtrace.errors import InputError
+from landtrace.labels.vector import VectorLabels
 from landtrace.legend import BACKGROUND
 from landtrace.models.card import Card
 from landtrace.vector.io.area import AreaOfInterest
@@ -21,6 +22,7 @@ from landtrace_training.data.cache import CachedScene
 from landtrace_training.data.classes import Classes, choose_classes
 from landtrace_training.data.reader import Reader, usual_pixel_size
 from landtrace_training.data.sources import TrainingImage
+from landtrace_training.data.sparse import LabelSurvey
 from landtrace_training.data.split import Split, by_place, random_crops
 from landtrace_training.recipe import Recipe
 
@@ -43,6 +45,11 @@ class Data:
     unlabelled: list[CachedScene]
     has_footprints: bool
 
+    @property
+    def sparse(self) -> bool:
+        """Whether the labels mark only some things, and the rest is held to the starting model."""
+        return self.split.train[0].sparse
+
 
 def load_data(
     images: Sequence[TrainingImage],
@@ -54,6 +61,7 @@ def load_data(
     scratch: Path,
     progress: Progress,
     footprints: Sequence[Polygons] = (),
+    survey: LabelSurvey | None = None,
 ) -> Data:
     """Read the images into `scratch`, check their labels, and split them."""
     everything = [*images, *val_images]
@@ -93,6 +101,11 @@ def load_data(
     if not train:
         raise InputError(_missed(next(image for image in images if image.labels), bool(aoi)))
     _check_filled(train, classes)
+    if survey:
+        train = survey.scenes(train, classes, progress)
+        if train[0].sparse and parts["given"] and isinstance(val_images[0].labels, VectorLabels):
+            sparse = replace(survey, labelling="sparse")
+            parts["given"] = sparse.scenes(parts["given"], classes, progress)
     if random:
         split = random_crops(train, recipe, seed)
     elif parts["given"] or parts["val"]:

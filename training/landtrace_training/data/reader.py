@@ -4,20 +4,29 @@ import logging
 import math
 import statistics
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import shapely
 
 from landtrace.core.threads import helpers, read_ahead
-from landtrace.errors import InputError
 from landtrace.labels.vector import VectorLabels
-from landtrace.models.card import WHITE, Card
+from landtrace.legend import BACKGROUND
+from landtrace.models.card import Card
 from landtrace.raster.grid import Box, Grid
 from landtrace.raster.scene import Scene
 from landtrace.synthetic import BUILDING, WATER, draw_town
-from landtrace.vector.io.area import AreaOfInterest, MissedError, mask_of, pixels_of, read_area
+from landtrace.vector.io.area import (
+    AreaOfInterest,
+    MissedError,
+    burn,
+    in_pixels,
+    mask_of,
+    outline_of,
+    pixels_of,
+    read_area,
+)
 from landtrace.vector.io.read import Polygons
 from landtrace_training.data.cache import EMPTY, IGNORED, CachedScene
 from landtrace_training.data.classes import Classes
@@ -77,6 +86,10 @@ class Reader:
             dtype = "uint8" if scene.imagery.eight_bit else "float16"
             cached = self._create(image.name, window.shape, dtype, image.unlabelled)
             outlines = self._outline_labeller(image, grid)
+            negatives = _negatives(image, grid)
+            if len(negatives):
+                cached = replace(cached, has_negatives=True)
+                cached.allocate()
             with read_ahead(scene.read, window.split(PIECE, PIECE), helpers()) as patches:
                 for patch in patches:
                     coded = np.full(patch.box.shape, IGNORED, np.uint8)
@@ -89,6 +102,9 @@ class Reader:
                     box = patch.box.relative_to(window)
                     cached.write("pixels", box, patch.pixels.transpose(1, 2, 0))
                     cached.write("labels", box, coded)
+                    if len(negatives):
+                        near = negatives.geometries[negatives.query(outline_of(patch.box))]
+                        cached.write("negatives", box, burn(near, patch.box))
                     if outlines:
                         cached.write("outline", box, outlines.label(coded, patch.box))
                         self.used_footprints |= outlines.used_footprints
@@ -155,6 +171,14 @@ class Reader:
         return OutlineLabeller(building, footprints, grid)
 
 
+def _negatives(image: TrainingImage, grid: Grid) -> shapely.STRtree:
+    """The polygons that are labelled as background, in the grid's pixels."""
+    parts = (
+        image.labels.polygons.get(BACKGROUND, []) if isinstance(image.labels, VectorLabels) else []
+    )
+    return shapely.STRtree([polygon for part in parts for polygon in in_pixels(part, grid)])
+
+
 def _window(image: TrainingImage, labelled: Box, area: shapely.Geometry | None, grid: Grid) -> Box:
     """The part of an image to read: the area of interest, or else what its labels span."""
     if area is not None:
@@ -175,18 +199,3 @@ def usual_pixel_size(images: Sequence[TrainingImage]) -> float | None:
     sizes = [image.grid.pixel_size or max(image.grid.ground_size) for image in images]
     known = [size for size in sizes if size > 0]
     return float(f"{statistics.median_low(known):.3g}") if known else None
-
-
-def band_statistics(scenes: Sequence[CachedScene]) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Each band's mean and deviation, from 0 to 1, over evenly spread patches."""
-    boxes = [(scene, box) for scene in scenes for box in scene.box.split(256, 256)]
-    cuts = (scene.cut(box) for scene, box in boxes[:: math.ceil(len(boxes) / 2000)])
-    values = np.concatenate(
-        [pixels[::8, ::8][labels[::8, ::8] != EMPTY] for pixels, labels in cuts]
-    )
-    if not len(values):
-        raise InputError(f"{scenes[0].name} holds next to no imagery.")
-    scaled = values.astype(np.float64) / WHITE
-    return tuple(scaled.mean(0).round(4).tolist()), tuple(
-        scaled.std(0).clip(0.01).round(4).tolist()
-    )

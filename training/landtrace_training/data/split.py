@@ -1,7 +1,7 @@
 """Dividing scenes into training, validation and test parts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -32,7 +32,8 @@ def by_place(scenes: Sequence[CachedScene], share: float) -> Split:
     if len(scenes) >= MANY_SCENES:
         held = _balanced(np.array([scene.totals for scene in scenes]), share)
         train = [scene for number, scene in enumerate(scenes) if number not in held]
-        return Split(train, [scenes[n] for n in held], [], "whole images that training never saw")
+        kind = "excerpts round some labels" if scenes[0].sparse else "whole images"
+        return Split(train, [scenes[n] for n in held], [], f"{kind} that training never saw")
     train, val = [], []
     for scene in scenes:
         before, strip, after = (scene.within(box) for box in _strip(scene, share))
@@ -64,12 +65,18 @@ def random_crops(scenes: Sequence[CachedScene], recipe: Recipe, seed: int) -> Sp
     val, test = (
         max(1, int(len(crops) * s / sum(table.shares))) * (s > 0) for s in [*table.shares, 0][1:3]
     )
-    overlapping = "overlapping " * (0 < table.stride < size)
+    overlapping = "overlapping " if 0 < table.stride < size else ""
     method = (
         f"{overlapping}crops dealt out at random, as in the paper. Training saw the same ground or"
         " ground right beside it, so these scores overstate what a new place will get"
     )
     return Split(shuffled[val + test :], shuffled[:val], shuffled[val : val + test], method)
+
+
+def even_tiles(box: Box, tile: int) -> Iterator[Box]:
+    """Tiles of one size with no overlap, and no sliver at the end."""
+    height, width = (math.ceil(side / math.ceil(side / tile)) for side in box.shape)
+    return box.split(height, width)
 
 
 def _starts(length: int, size: int, stride: int) -> list[int]:

@@ -48,9 +48,8 @@ class Teacher:
     never taken for another's.
     """
 
-    def __init__(self, path: Path, pupil: Card, device: Device, beside: Path) -> None:
+    def __init__(self, path: Path, device: Device, beside: Path) -> None:
         self.card = read_card(path)
-        _check_match(path, self.card, pupil)
         self._path = path
         self._device = device
         self._folder = beside / f"{path.stem}.teacher"
@@ -83,7 +82,7 @@ class Teacher:
         for done, piece in enumerate(order):
             progress("Teaching", done / len(order))
             piece.allocate()
-            piece.write("teacher", piece.box, self._probabilities(*piece.cut(piece.box)))
+            piece.write("teacher", piece.box, self.probabilities(piece))
         log.info(
             "The teacher has labelled %.1f Mpx, of which %.1f were not yet in %s.",
             sum(math.prod(piece.box.shape) for piece in pieces) / 1e6,
@@ -95,8 +94,9 @@ class Teacher:
     def _side(self, tiles: int) -> int:
         return tiles * (self.card.tile_size - self._overlap) + self._overlap
 
-    def _probabilities(self, pixels: NDArray[Any], labels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-        """(H, W, outputs), from 0 to 255."""
+    def probabilities(self, scene: CachedScene) -> NDArray[np.uint8]:
+        """The teacher's output for all of a scene: (H, W, outputs), from 0 to 255."""
+        pixels, labels = scene.cut(scene.box)
         valid = labels != EMPTY
         digest = hashlib.sha256(f"{checksum(self._path)} {pixels.shape}".encode())
         digest.update(pixels.tobytes())
@@ -134,7 +134,7 @@ class Teacher:
         return Runtime(self.card, predictor, self._device, batches_in_flight(self._device.where))
 
 
-def _check_match(path: Path, teacher: Card, pupil: Card) -> None:
+def check_match(path: Path, pupil: Card) -> None:
     """Refuse a teacher that does not see and map what the pupil does."""
     given, wanted = (
         {
@@ -142,7 +142,7 @@ def _check_match(path: Path, teacher: Card, pupil: Card) -> None:
             "bands": list(card.bands),
             "pixel size": card.pixel_size,
         }
-        for card in (teacher, pupil)
+        for card in (read_card(path), pupil)
     )
     for fact, value in wanted.items():
         if given[fact] != value:
@@ -180,9 +180,6 @@ def _excerpts(scenes: Sequence[CachedScene], side: int, recipe: Recipe) -> list[
 
 
 def _gap(scene: CachedScene, box: Box) -> int:
-    """About how many pixels of a box have more to show than their labels say."""
-    step = 8
-    pixels, labels = (plane[::step, ::step] for plane in scene.cut(box))
-    left_open = labels != EMPTY if scene.unlabelled else labels == IGNORED
-    varied = (pixels != np.roll(pixels, 1, axis=1)).any(2)
-    return int(np.count_nonzero(left_open & varied)) * step**2
+    """How many pixels of a box have more to show than their labels say."""
+    labels = scene.read("labels", box)
+    return int(np.count_nonzero(labels != EMPTY if scene.unlabelled else labels == IGNORED))
