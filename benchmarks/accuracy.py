@@ -3,22 +3,19 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyogrio
 import rasterio
 import shapely
 
 import landtrace
-from benchmarks.footprints import corners
 from benchmarks.measure import LANDTRACE, Bench, report, run
 from landtrace.models.card import STARTERS
-from landtrace.vector.io.read import read_polygons
 
-SCENES = {
-    "test/images/pardubice_r1c3.tif": "pardubice",
-    "val/images/pardubice_r0c2.tif": "pardubice",
-    "val/images/chateaugiron.tif": "chateaugiron",
-}
+SCENES = (
+    "test/images/pardubice_r1c3.tif",
+    "val/images/pardubice_r0c2.tif",
+    "val/images/chateaugiron.tif",
+)
 
 
 def _scores(found: Path, image: Path, **options: Any) -> str:
@@ -28,32 +25,13 @@ def _scores(found: Path, image: Path, **options: Any) -> str:
 
 
 def starters(bench: Bench) -> None:
-    """Building / water IoU at default settings, and the buildings' polygons against the truth's."""
-    output, polygons = bench.folder / "map.tif", bench.folder / "map.gpkg"
+    """Building / water IoU at default settings."""
+    output = bench.folder / "map.tif"
     for model in STARTERS:
-        for name, town in SCENES.items():
+        for name in SCENES:
             image = bench.real(name)
-            landtrace.segment(image, output, vectors=polygons, model=model)
+            landtrace.segment(image, output, model=model)
             report(f"{model}, {name}", _scores(output, image))
-            with rasterio.open(image) as source:
-                truth = read_polygons(
-                    bench.real(f"footprints/{town}.gpkg"), ["building"]
-                ).geometries
-                truth = shapely.union_all(
-                    truth[shapely.intersects(shapely.box(*source.bounds), truth)]
-                )
-                truth = truth.intersection(shapely.box(*source.bounds))
-            landtrace.vectorise(output, bench.folder / "raw.gpkg", shape="pixel")
-            for label, path in (("raw trace", bench.folder / "raw.gpkg"), ("fitted", polygons)):
-                found = read_polygons(path, ["building"]).geometries
-                both = truth.intersection(shapely.union_all(found)).area
-                iou = both / (truth.area + shapely.area(found).sum() - both)
-                counts = [corners(shapes) for shapes in (found, shapely.get_parts(truth))]
-                report(
-                    f"  {label}",
-                    f"IoU {iou:.4f}",
-                    *(f"corners: median {np.median(c):g}, all {c.sum()}" for c in counts),
-                )
         forest = landtrace.segment(
             bench.real("train/images/walferdange.tif"), output, model=model
         ).pixels

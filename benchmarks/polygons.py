@@ -19,7 +19,7 @@ from landtrace.options import ShapeOptions
 from landtrace.raster.grid import Grid
 from landtrace.vector.polygonise.join import Joiner, Regions
 from landtrace.vector.polygonise.trace import trace_block
-from landtrace.vector.regularise.overlaps import Features
+from landtrace.vector.regularise.features import Features
 from landtrace.vector.regularise.regulariser import Regulariser
 
 UTM = "EPSG:32633"
@@ -45,8 +45,10 @@ def outlines(bench: Bench) -> None:
 
         fit = partial(_fitted, grid, regions, junctions, joiner)
         drawn = {"raw trace": (regions.geometries, 0.0), "Landtrace": (fit(), best_of(3, fit))}
-        if town == "chateaugiron":
-            drawn |= _regularised_by_peer(bench, regions.geometries)
+        in_metres = shapely.transform(regions.geometries, lambda xy: xy * PIXEL_SIZE)
+        if town == "chateaugiron" and (peer := regularised_by_peer(bench, in_metres)):
+            in_pixels = shapely.transform(peer[0], lambda xy: xy / PIXEL_SIZE)
+            drawn["buildingregulariser"] = (in_pixels, peer[1])
         apart = matched_ious(truth, regions.geometries) > 0.6
         report(
             f"{town}: {len(truth):,} footprints, {apart.sum():,} apart",
@@ -64,19 +66,21 @@ def outlines(bench: Bench) -> None:
 
 
 def _fitted(grid: Grid, regions: Regions, junctions: list[Any], joiner: Joiner) -> Any:
-    draughtsman = Regulariser(grid, ShapeOptions(min_area=0), [1], None)
-    return Features.joined(draughtsman.add(regions, junctions, joiner)).geometries
+    regulariser = Regulariser(grid, ShapeOptions(min_area=0), [1], None)
+    return Features.joined(regulariser.add(regions, junctions, joiner)).geometries
 
 
-def _regularised_by_peer(bench: Bench, traced: Any) -> dict[str, tuple[Any, float]]:
-    python, path = environment_with(bench, "buildingregulariser"), bench.folder / "traced.fgb"
+def regularised_by_peer(bench: Bench, traced: Any) -> tuple[Any, float] | None:
+    """buildingregulariser's outlines for polygons in metres, and its seconds, if it installs."""
+    python = environment_with(bench, "buildingregulariser")
     if python is None:
-        return {}
-    wkb = shapely.to_wkb(shapely.transform(traced, lambda xy: xy * PIXEL_SIZE))
-    pyogrio.raw.write(path, wkb, [], [], geometry_type="Polygon", crs=UTM)
+        return None
+    path = bench.folder / "traced.fgb"
+    pyogrio.raw.write(path, shapely.to_wkb(traced), [], [], geometry_type="Polygon", crs=UTM)
     seconds = float(run(python, peers.__file__, "regulariser", path).output.split()[-1])
-    shapes = shapely.make_valid(shapely.from_wkb(pyogrio.raw.read(path)[2]))
-    return {"buildingregulariser": (shapely.transform(shapes, lambda xy: xy / PIXEL_SIZE), seconds)}
+    shapes = shapely.get_parts(shapely.make_valid(shapely.from_wkb(pyogrio.raw.read(path)[2])))
+    shapes = shapely.get_parts(shapes)
+    return shapes[shapely.area(shapes) > 0], seconds
 
 
 def vectorising(bench: Bench) -> None:

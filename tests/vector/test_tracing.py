@@ -10,13 +10,16 @@ from rasterio.features import shapes
 from scipy import ndimage
 
 import landtrace
+from landtrace.jobs import vectorise as job
 from landtrace.options import ShapeOptions
 from landtrace.raster.grid import Grid
 from landtrace.synthetic import CRS, TRANSFORM
-from landtrace.vector import draw, job, spool, vectoriser
+from landtrace.vector import vectoriser
+from landtrace.vector.io import spool
 from landtrace.vector.polygonise.join import Joiner
 from landtrace.vector.polygonise.trace import trace_block
-from landtrace.vector.regularise.overlaps import Features
+from landtrace.vector.regularise import regulariser
+from landtrace.vector.regularise.features import Features
 from landtrace.vector.regularise.regulariser import Regulariser
 from tests.scenes import features, read, write
 
@@ -30,10 +33,10 @@ def drawn(values, block, shape="pixel", buildings=(1,), seed=None):
     if seed is not None:
         blocks = [blocks[n] for n in np.random.default_rng(seed).permutation(len(blocks))]
     joiner, found = Joiner(blocks), []
-    draughtsman = Regulariser(grid, ShapeOptions(shape=shape, min_area=0), list(buildings), None)
+    drawing = Regulariser(grid, ShapeOptions(shape=shape, min_area=0), list(buildings), None)
     for box in blocks:
         pieces = trace_block(values[box.slices], np.arange(256, dtype=np.uint8), box, None)
-        found += draughtsman.add(*joiner.add(box, pieces), joiner)
+        found += drawing.add(*joiner.add(box, pieces), joiner)
     return Features.joined(found) if found else None
 
 
@@ -73,7 +76,7 @@ def test_pixel_outlines_are_exactly_gdals_in_any_order_of_blocks(mask, block, se
 @given(masks(), st.integers(9, 80))
 def test_drawn_outlines_are_valid_apart_complete_and_close_to_the_trace(mask, block):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(draw, "BATCH", 3)  # resolve while neighbours are still unknown
+        patch.setattr(regulariser, "BATCH", 3)  # resolve while neighbours are still unknown
         found, traced = drawn(mask, block, "auto"), drawn(mask, block)
     outlines = found.geometries
     assert shapely.is_valid(outlines).all() and set(shapely.get_type_id(outlines)) == {3}
@@ -172,7 +175,7 @@ def test_features_and_their_order_do_not_depend_on_blocks_or_threads(
         with pytest.MonkeyPatch.context() as patch:
             for name in ("BLOCK_WIDTH", "STRIP_HEIGHT", "BLOCK_PIXELS"):
                 patch.setattr(job, name, side)
-            patch.setattr(draw, "BATCH", batch)
+            patch.setattr(regulariser, "BATCH", batch)
             patch.setattr(spool, "FLUSH", batch)
             patch.setattr(vectoriser, "helpers", lambda threads=threads: threads)
             options = {"classes": "1=building,2=water", "shape": shape, "min_area": 0}

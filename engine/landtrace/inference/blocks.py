@@ -3,12 +3,10 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -31,8 +29,9 @@ from landtrace.vector.io.area import mask_of
 
 PROBABILITY_STEPS = 4096
 """Probabilities are rounded to so many steps, which halves their file."""
+EMPTY_VALUES = {"classes": NODATA, "probabilities": np.nan, "evidence": 0}
+"""By kind of raster. The evidence is the confidence, and any outline output, from 0 to 255."""
 
-Item = TypeVar("Item")
 Report = Callable[[Box, float], None]
 """Told how much of a block is done; 1 means that it is stored. Raising stops the work."""
 Worker = Callable[[Report], None]
@@ -78,7 +77,8 @@ def run_blocks(task: Task, blocks: Sequence[Box], runtime: Runtime, report: Repo
 
     This thread never waits for a GPU: it only queues work, whose results the writers wait for.
     """
-    device, scene = runtime.device.where, task.scene
+    device = runtime.device.where
+    scene = task.scene
     weights = tile_weights(task.plan.tile_shape, task.plan.overlap).to(device)
     views = EVERY_WAY if task.options.tta else (upright(scene.grid),)
     threads = helpers() if device.type == "cuda" else 1
@@ -94,52 +94,55 @@ def run_blocks(task: Task, blocks: Sequence[Box], runtime: Runtime, report: Repo
         read_ahead(read, _steps(task.plan, blocks), threads) as steps,
         closing(_predictions(steps, runtime, views)) as predictions,
     ):
-        for step, fresh in predictions:
-            for done, (tile, probabilities) in enumerate(fresh, 1):
+        for step, tile, probabilities in predictions:
+            if tile is not None and probabilities is not None:
                 predicted[tile] = probabilities
                 if time.monotonic() - reported > TICK / 4:
-                    report(step.block, 0.99 * done / len(step.fresh))
+                    report(step.block, 0.99 * (step.fresh.index(tile) + 1) / len(step.fresh))
                     reported = time.monotonic()
-            parts = [(tile, predicted[tile]) for tile in step.tiles if tile in predicted]
-            rasters = {}
-            if parts:
-                region = scene.to_input.needs(step.block)
-                blended = blend(parts, weights, region, len(task.ids))[: len(task.ids)]
-                rasters = _decide(task, scene.to_input.apply(blended, region, step.block))
-            for tile in step.spent:
-                predicted.pop(tile, None)
+                continue
+            parts = [(box, predicted[box]) for box in step.tiles if box in predicted]
+            rasters = _decide(task, parts, weights, step.block) if parts else {}
+            for box in step.spent:
+                predicted.pop(box, None)
             writers.submit(_store, task, step.block, download(rasters), report)
             list(writers.results())
         list(writers.results(wait=True))
 
 
 def _predictions(
-    steps: Iterable[tuple[_Step, dict[Box, Tile]]], runtime: Runtime, views: Sequence[Orientation]
-) -> Generator[tuple[_Step, Iterable[tuple[Box, Tensor]]]]:
-    """Each step with its fresh tiles' probabilities. Batches run on from one step to the next."""
-    # Looking ahead stops where there is no imagery, as that may go on for long.
-    for _, run in groupby(steps, key=lambda step: bool(step[0].fresh and not step[1])):
-        ahead, behind = _fork(run)
-        tiles = (tile for _, cut in ahead for tile in cut.values())
-        with closing(runtime.predict(tiles, views)) as results:
-            for step, cut in behind:
-                yield step, zip(cut, results, strict=False)
+    steps: Iterator[tuple[_Step, dict[Box, Tile]]], runtime: Runtime, views: Sequence[Orientation]
+) -> Generator[tuple[_Step, Box | None, Tensor | None]]:
+    """Each fresh tile of a step with its probabilities, and then the step with None for both.
 
+    Batches run on from one step to the next. A tile's box is queued as the tile goes to the
+    runtime, and is taken again by that tile's result.
+    """
+    queued: deque[tuple[_Step, Box | None]] = deque()
+    exhausted = False
 
-def _fork(items: Iterator[Item]) -> tuple[Iterator[Item], Iterator[Item]]:
-    """`itertools.tee`, which would hold on to 57 items at a time."""
-    queues: tuple[deque[Item], deque[Item]] = deque(), deque()
+    def feed() -> Iterator[Tile]:
+        nonlocal exhausted
+        for step, tiles in steps:
+            queued.extend((step, box) for box in (*tiles, None))
+            yield from tiles.values()
+            if step.fresh and not tiles:
+                return  # ground with no imagery may go on for long, so look no further ahead
+        exhausted = True
 
-    def branch(own: deque[Item], other: deque[Item]) -> Iterator[Item]:
-        while True:
-            if not own:
-                if (item := next(items, None)) is None:
-                    return
-                own.append(item)
-                other.append(item)
-            yield own.popleft()
+    def finished_steps() -> Iterator[tuple[_Step, None, None]]:
+        while queued and queued[0][1] is None:
+            yield queued.popleft()[0], None, None
 
-    return branch(*queues), branch(*queues[::-1])
+    while not exhausted:
+        with closing(runtime.predict(feed(), views)) as results:
+            for probabilities in results:
+                yield from finished_steps()
+                yield *queued.popleft(), probabilities
+                yield from finished_steps()
+        yield from finished_steps()
+        if queued:
+            raise RuntimeError(f"the runtime gave no result for the tile {queued[0][1]}")
 
 
 def _steps(plan: Plan, blocks: Sequence[Box]) -> Iterator[_Step]:
@@ -185,23 +188,33 @@ def _cut(patch: Patch, tiles: Sequence[Box], device: torch.device) -> dict[Box, 
     }
 
 
-def _decide(task: Task, blended: Tensor) -> dict[str, Tensor]:
-    classes, confidence = decide(blended, task.ids)
+def _decide(
+    task: Task, tiles: Sequence[tuple[Box, Tensor]], weights: Tensor, block: Box
+) -> dict[str, Tensor]:
+    """A block's rasters by kind, from the probabilities of its tiles."""
+    count = len(task.ids)
+    region = task.scene.to_input.needs(block)
+    if task.codebook is None:
+        tiles = [(box, outputs[:count]) for box, outputs in tiles]
+    blended = task.scene.to_input.apply(blend(tiles, weights, region, count), region, block)
+    classes, confidence = decide(blended[:count], task.ids)
     rasters = {"classes": classes[None]}
     if task.codebook is not None:
-        rasters["confidence"] = confidence
+        outline = (blended[count:] * 255).round_().to(torch.uint8)
+        rasters["evidence"] = torch.cat([confidence[None], outline])
     if task.probabilities:
-        rasters["probabilities"] = (blended * PROBABILITY_STEPS).round_() / PROBABILITY_STEPS
+        steps = (blended[:count] * PROBABILITY_STEPS).round_()
+        rasters["probabilities"] = steps / PROBABILITY_STEPS
     return rasters
 
 
 def _store(task: Task, block: Box, arriving: Callable[[], Arrays], report: Report) -> None:
     rasters = arriving()
     valid = _read_valid(task, block) if rasters else None
-    confidence = rasters.pop("confidence", None)
+    confidence = rasters["evidence"][0] if "evidence" in rasters else None
     if valid is not None:
         for kind, values in rasters.items():
-            np.copyto(values, NODATA if kind == "classes" else np.nan, where=~valid)
+            np.copyto(values, EMPTY_VALUES[kind], where=~valid)
     classes = rasters["classes"][0] if rasters else np.full(block.shape, NODATA, np.uint8)
     counts = [np.count_nonzero(classes == value) if rasters else 0 for value in task.ids]
     record = {"counts": np.array(counts)}

@@ -70,8 +70,22 @@ class Outlines:
         shells[self.polygons[:-1]] = True
         return shells
 
+    def edges(self) -> Floats:
+        """Every ring's edges in order, as (x0, y0, x1, y1)."""
+        starts = np.delete(np.arange(len(self.points)), self.rings[1:] - 1)
+        return np.hstack([self.points[starts], self.points[starts + 1]])
+
+    def bounds(self) -> Floats:
+        """Each polygon's (x0, y0, x1, y1)."""
+        starts = self.rings[self.polygons[:-1]]
+        extremes = (
+            np.minimum.reduceat(self.points, starts),
+            np.maximum.reduceat(self.points, starts),
+        )
+        return np.hstack(extremes)
+
     def ring_areas(self) -> Floats:
-        """Positive for the rings that turn from the first axis to the second."""
+        """Each ring's signed area: positive if it turns from the first axis to the second."""
         return _ring_moments(self.points, self.rings)[:, 0]
 
     def measures(self) -> tuple[Floats, Floats]:

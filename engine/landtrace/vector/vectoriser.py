@@ -21,10 +21,12 @@ from landtrace.style import polygon_style
 from landtrace.vector.io.layers import VectorOutput, WrittenLayer
 from landtrace.vector.io.spool import Spool
 from landtrace.vector.io.write import Layer, VectorFile
+from landtrace.vector.outlines import Geometries
 from landtrace.vector.polygonise.block import TracedBlock
 from landtrace.vector.polygonise.join import Joiner
 from landtrace.vector.polygonise.trace import Bytes
-from landtrace.vector.regularise.overlaps import Features, Shape
+from landtrace.vector.regularise.evidence import NO_EVIDENCE, Evidence
+from landtrace.vector.regularise.features import Features, Shape
 from landtrace.vector.regularise.regulariser import Regulariser
 
 SCHEMA = pa.schema(
@@ -41,7 +43,7 @@ SCHEMA = pa.schema(
 class Vectoriser:
     """Takes each of `blocks` once. Code n stands for `classes[n - 1]`.
 
-    `tolerance` is the model's pixel size in metres.
+    `Regulariser` explains `model_pixel_size`, `evidence` and `parcels`.
 
     Features wait in a scratch file a class, since most formats are written fastest in one go.
     A class is written in the order of its regions' first pixels.
@@ -54,9 +56,12 @@ class Vectoriser:
         blocks: Sequence[Box],
         options: ShapeOptions,
         staging: Staging,
-        tolerance: float | None,
+        model_pixel_size: float | None,
+        evidence: Evidence = NO_EVIDENCE,
+        parcels: Geometries | None = None,
     ) -> None:
-        self._outputs, self._grid = outputs, grid
+        self._outputs = outputs
+        self._grid = grid
         self.classes = sorted(
             {c for chosen in outputs.values() for c in chosen}, key=lambda c: c.id
         )
@@ -66,9 +71,14 @@ class Vectoriser:
             for path in paths
         }
         buildings = [code for code, c in enumerate(self.classes, 1) if c.is_a("building")]
-        self._joiner, self._open = Joiner(blocks), ExitStack()
+        self._joiner = Joiner(blocks)
+        self._open = ExitStack()
         self._regulariser = self._open.enter_context(
-            closing(Regulariser(grid, options, buildings, tolerance, helpers()))
+            closing(
+                Regulariser(
+                    grid, options, buildings, model_pixel_size, helpers(), evidence, parcels
+                )
+            )
         )
         self._coverage: list[shapely.Geometry] = []
         scratch = staging.scratch(next(iter(paths)))
@@ -124,7 +134,8 @@ class Vectoriser:
         return [output for output in self._outputs if output.path.resolve() == path]
 
     def _keep(self, entry: LandClass, features: Features) -> None:
-        outlines, count = features.outlines, len(features)
+        outlines = features.outlines
+        count = len(features)
         areas = features.pixel_areas * outlines.measures()[0]
         wkb, starts = replace(outlines, points=self._grid.to_map(outlines.points)).wkb()
         buffers = [None, pa.py_buffer(starts), pa.py_buffer(wkb)]

@@ -20,13 +20,20 @@ CIRCLE_VERTICES = 32
 
 
 @kernel
-def wall_lines(points: Floats, sums: Floats, cuts: list[int], main: float, slant: float) -> Floats:
-    """Each wall's centre and unit direction. Walls that may be square to each other are made so."""
+def wall_lines(
+    points: Floats, sums: Floats, cuts: list[int], main: float, slant: float, prior: float
+) -> Floats:
+    """Each wall's centre and unit direction. Walls that may be square to each other are made so.
+
+    The `main` direction itself weighs in as a wall whose points have the spread `prior`.
+    """
     count = len(cuts) - 1
     lines, settled = np.empty((count, 4)), np.zeros(count, np.bool_)
     cos, sin, seed = math.cos(2 * main), math.sin(2 * main), -1
     while True:
-        family, sum_u, sum_v, longest, following = [0][:0], 0.0, 0.0, -1.0, -1
+        family = [0 for _ in range(0)]
+        sum_u, sum_v = (prior * cos, prior * sin) if seed < 0 else (0.0, 0.0)
+        longest, following = -1.0, -1
         for wall in range(count):
             if settled[wall]:
                 continue
@@ -56,14 +63,19 @@ def wall_lines(points: Floats, sums: Floats, cuts: list[int], main: float, slant
 
 
 @kernel
-def corners_of(points: Floats, cuts: list[int], lines: Floats, loose: bool) -> Floats:
+def corners_of(points: Floats, cuts: list[int], lines: Floats, loose: bool, square: bool) -> Floats:
     """Where neighbouring walls meet, or a short step between them where they do not."""
     count = len(lines)
     sharpened = np.zeros(count, np.bool_)
     for wall in range(count):
         before, after = lines[wall - 1], lines[(wall + 1) % count]
         right_angle = abs(before[2] * after[2] + before[3] * after[3]) < 0.3
-        if count > 4 and right_angle and not (sharpened[wall - 1] or sharpened[(wall + 1) % count]):
+        if (
+            count > 4
+            and right_angle
+            and not square
+            and not (sharpened[wall - 1] or sharpened[(wall + 1) % count])
+        ):
             x, y = _crossing(before, after)
             reach = distance(x, y, points, cuts[wall], cuts[wall + 1] - 1)
             short = cuts[wall + 1] - cuts[wall] < 12
@@ -80,9 +92,12 @@ def corners_of(points: Floats, cuts: list[int], lines: Floats, loose: bool) -> F
         for i, line in enumerate((one, other)):
             along = (mx - line[0]) * line[2] + (my - line[1]) * line[3]
             feet[i, 0], feet[i, 1] = line[0] + along * line[2], line[1] + along * line[3]
-        if sharpened[wall - 1] or math.hypot(x - mx, y - my) <= CORNER_REACH:
+        at_right_angles = abs(one[2] * other[2] + one[3] * other[3]) < 1e-6
+        step = math.hypot(feet[0, 0] - feet[1, 0], feet[0, 1] - feet[1, 1])
+        near = math.hypot(x - mx, y - my) <= CORNER_REACH
+        if near or sharpened[wall - 1] or (at_right_angles and (square or loose)):
             outline[used, 0], outline[used, 1], used = x, y, used + 1
-        elif math.hypot(feet[0, 0] - feet[1, 0], feet[0, 1] - feet[1, 1]) < 0.5 + loose:
+        elif step < 0.5 + loose and not square:
             outline[used, 0], outline[used, 1] = (
                 (feet[0, 0] + feet[1, 0]) / 2,
                 (feet[0, 1] + feet[1, 1]) / 2,

@@ -65,8 +65,11 @@ def _misfit(residual: float, noise: float, credit: float) -> float:
 
 
 @kernel
-def cut(sums: Floats, main: float, penalty: float, slant: float) -> tuple[list[int], float]:
+def cut(
+    sums: Floats, main: float, penalty: float, slant: float, only_square: bool
+) -> tuple[list[int], float]:
     """Where walls begin and end, and their cost. `main` is the main direction, or NaN."""
+    slanting = 1e9 if only_square else slant
     count, cos, sin = sums.shape[1] - 1, math.cos(2 * main), math.sin(2 * main)
     costs, previous = np.full(count + 1, np.inf), np.zeros(count + 1, np.int64)
     costs[0] = 0
@@ -88,7 +91,7 @@ def cut(sums: Floats, main: float, penalty: float, slant: float) -> tuple[list[i
                 i, k = np.uint64(first), np.uint64(count - last + first)
                 total, u, v = _spread(_between(sums, first, last), shares[k])
                 free = total - math.sqrt(u * u + v * v)
-                cost = _misfit(free, noises[k], credits[k]) + slant
+                cost = _misfit(free, noises[k], credits[k]) + slanting
                 square = _misfit(total - abs(u * cos + v * sin), noises[k], credits[k])
                 offers[i] = costs[i] + penalty + (square if square < cost else cost)
                 # From there on, one wall would fit worse than two.

@@ -1,11 +1,12 @@
 """Fitting straight walls to a building's traced outline.
 
-The evidence is the middle of every pixel edge. That sequence is cut into walls, and the walls are
-turned into corners, at ever lower prices for a wall until the outline stays near the trace.
+The points to fit are the middles of its pixel edges. That sequence is cut into walls, and the walls
+are turned into corners, at ever lower penalties for a wall until the outline stays near the trace.
 Lengths here are on the ground, in tolerance pixels.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from landtrace.vector.regularise.corners import (
     rectangle,
     wall_lines,
 )
+from landtrace.vector.regularise.evidence import Window, value_at
 from landtrace.vector.regularise.segments import (
     cut,
     main_direction,
@@ -31,44 +33,63 @@ from landtrace.vector.regularise.smooth import corners_along
 WALL_PENALTY = 1.6
 SLANT_PENALTY = 1.6
 """What a wall in a direction of its own costs on top."""
-MAX_SHIFT = 3.2
-"""How far a point may lie from the fitted outline; pixel corners add up to 0.7."""
 LOOSE_SCALES = (6.0, 3.5, 2.0, 1.0)
 CLOSE_SCALES = (1.0, 0.5, 0.3, 0.15)
 """The factors on a wall's penalty to try in turn, until the outline stays near the trace."""
 FINE_SCALES = (0.3, 0.2, 0.1, 0.05)
 """For input coarser than the model, where a house is a few pixels and each one counts."""
+TUNE = np.array([6.0, 2.0, 4.0, 3.0, 3000.0, 1.0])
+
+
+class Style(NamedTuple):
+    """How to fit."""
+
+    blur: float
+    """If a network drew the regions, with rounded corners and wavering walls, its pixel's size, at
+    most 1. Otherwise 0, and rings are fitted closely unless they prove to be of that kind."""
+    max_shift: float
+    """How far the middle of a pixel edge may lie from the fitted outline."""
+    square: bool
+    """Whether every corner must be a right angle."""
+    tune: Floats = TUNE
 
 
 @kernel
 def fit_rings(
-    points: Floats, ring_starts: Ints, frames: Floats, blur: float
+    points: Floats,
+    ring_starts: Ints,
+    frames: Floats,
+    bearings: Floats,
+    confidence: Window,
+    style: Style,
 ) -> tuple[Floats, Ints, Ints]:
     """Fit closed rings. `frames` (rings, 2, 2) turn pixel steps into tolerance pixels.
 
-    If a network drew them, with rounded corners and wavering walls, `blur` is its pixel's size, at
-    most 1. Otherwise it is 0, and rings are fitted closely unless they prove to be of that kind.
+    `bearings` are the rings' directions by the photo, or NaN. The network's `confidence` places
+    each pixel edge to a fraction of a pixel.
 
     Returns the new rings, and 1 for each that was fitted; the others come back unchanged.
     """
-    rings, starts = [points[:0]][:0], np.zeros_like(ring_starts)
+    rings = [points for _ in range(0)]
+    starts = np.zeros_like(ring_starts)
     fitted = np.zeros(len(ring_starts) - 1, np.int64)
+    unknown = Window(confidence.values[:0], 0, 0, 1)
     for index in range(len(fitted)):
         ring = points[ring_starts[index] : ring_starts[index + 1]]
         corners = corners_along(ring)
-        (a, b), (c, d) = frames[index, 0], frames[index, 1]
-        evidence = _edge_midpoints(corners, a, b, c, d)
-        crisp = evidence[:0] if blur else _fit(evidence, 1.0)
-        close = FINE_SCALES if blur else CLOSE_SCALES
-        for penalty_scale in LOOSE_SCALES if blur > 0.8 or _wavers(crisp) else close:
-            outline = crisp if penalty_scale == 1 and len(crisp) else _fit(evidence, penalty_scale)
-            if len(outline) >= 3 and _stays_close(evidence, outline):
-                ring, fitted[index] = np.empty((len(outline) + 1, 2)), 1
-                for i in range(len(ring)):
-                    x, y = outline[i % len(outline), 0], outline[i % len(outline), 1]
-                    ring[i, 0] = corners[0, 0] + (d * x - b * y) / (a * d - b * c)
-                    ring[i, 1] = corners[0, 1] + (a * y - c * x) / (a * d - b * c)
-                break
+        trace = _edge_midpoints(corners, frames[index], unknown)
+        contour = trace
+        if confidence.values.size and style.tune[5]:
+            contour = _edge_midpoints(corners, frames[index], confidence)
+        outline = _best_fit(trace, contour, bearings[index], style)
+        if len(outline):
+            (a, b), (c, d) = frames[index, 0], frames[index, 1]
+            ring = np.empty((len(outline) + 1, 2))
+            fitted[index] = 1
+            for i in range(len(ring)):
+                x, y = outline[i % len(outline), 0], outline[i % len(outline), 1]
+                ring[i, 0] = corners[0, 0] + (d * x - b * y) / (a * d - b * c)
+                ring[i, 1] = corners[0, 1] + (a * y - c * x) / (a * d - b * c)
         rings.append(ring)
         starts[index + 1] = starts[index] + len(ring)
     joined = np.empty((starts[-1], 2))
@@ -79,16 +100,43 @@ def fit_rings(
 
 
 @kernel
-def _edge_midpoints(corners: Ints, a: float, b: float, c: float, d: float) -> Floats:
+def _best_fit(trace: Floats, contour: Floats, bearing: float, style: Style) -> Floats:
+    """The simplest fit to the `contour` that stays near the `trace`; empty if none does."""
+    scale, blurred = 1.0, style.blur > 0
+    if blurred:
+        scale = style.tune[0] * style.blur ** style.tune[1]
+    else:
+        crisp = _fit(contour, bearing, scale, False, style)
+        blurred = _wavers(crisp)
+        if blurred:
+            scale = style.tune[0]
+        elif len(crisp) >= 3 and _stays_close(trace, crisp, style.max_shift):
+            return crisp
+        else:
+            scale = 0.5
+    while scale > 0.02:
+        outline = _fit(contour, bearing, scale, blurred, style)
+        if len(outline) >= 3 and _stays_close(trace, outline, style.max_shift):
+            return outline
+        scale *= 0.55
+    return trace[:0]
+
+
+@kernel
+def _edge_midpoints(corners: Ints, frame: Floats, confidence: Window) -> Floats:
     """The edges' middles, about one a tolerance pixel, starting at what is surely a corner."""
+    (a, b), (c, d) = frame[0], frame[1]
     size = len(corners)
     count = max(min(size, 12), min(size, round(size * math.sqrt(abs(a * d - b * c)))))
     middles, mean_x, mean_y = np.empty((count, 2)), 0.0, 0.0
     for i in range(count):
         first, last, x, y = i * size // count, (i + 1) * size // count, 0.0, 0.0
         for k in range(first, last):
-            x += (corners[k, 0] + corners[k + 1 - size, 0]) / 2 - corners[0, 0]
-            y += (corners[k, 1] + corners[k + 1 - size, 1]) / 2 - corners[0, 1]
+            x0, y0 = corners[k, 0], corners[k, 1]
+            x1, y1 = corners[k + 1 - size, 0], corners[k + 1 - size, 1]
+            shift = _crossing_shift(confidence, min(x0, x1), min(y0, y1), x0 == x1)
+            x += (x0 + x1) / 2 - corners[0, 0] + (shift if x0 == x1 else 0.0)
+            y += (y0 + y1) / 2 - corners[0, 1] + (0.0 if x0 == x1 else shift)
         middles[i, 0], middles[i, 1] = (
             (a * x + b * y) / (last - first),
             (c * x + d * y) / (last - first),
@@ -106,26 +154,42 @@ def _edge_midpoints(corners: Ints, a: float, b: float, c: float, d: float) -> Fl
     return turned
 
 
+@inlined
+def _crossing_shift(confidence: Window, x: int, y: int, vertical: bool) -> float:
+    """From the edge before a pixel to where the two pixels' classes are equally likely."""
+    after = value_at(confidence, x, y)
+    before = value_at(confidence, x - 1, y) if vertical else value_at(confidence, x, y - 1)
+    if not (before and after):
+        return 0.0
+    before, after = max(before - 127, 1.0), max(after - 127, 1.0)
+    return before / (before + after) - 0.5
+
+
 @kernel
-def _fit(points: Floats, penalty_scale: float) -> Floats:
-    """The corners of the best outline. `penalty_scale` scales the penalty of a wall."""
+def _fit(points: Floats, bearing: float, scale: float, blurred: bool, style: Style) -> Floats:
+    """The corners of the best outline. `scale` multiplies the penalty of a wall."""
     sums = running_sums(points)
-    penalty, slant = (
-        penalty_scale * WALL_PENALTY,
-        penalty_scale * SLANT_PENALTY * (2 if penalty_scale > 1 else 1),
-    )
-    cuts, _ = cut(sums, math.nan, penalty, 0.0)
+    penalty = scale * WALL_PENALTY
+    slant = scale * SLANT_PENALTY * (style.tune[2] if blurred else 1)
+    cuts, _ = cut(sums, math.nan, penalty, 0.0, False)
     main = main_direction(sums, cuts) if len(cuts) > 4 else tightest_direction(points)
-    cuts, cost = cut(sums, main, penalty, slant)
-    circle = circle_of(
-        points, cost - 3 * penalty, 5 if penalty_scale == 1 else 12
-    )  # blur rounds small houses
-    if len(circle):
-        return circle
-    if len(cuts) < 5 and (len(cuts) < 4 or len(points) < 40 or penalty_scale > 1):
+    cuts, cost = cut(sums, main, penalty, slant, style.square)
+    prior = 0.0
+    if not math.isnan(bearing):
+        its_cuts, its_cost = cut(sums, bearing, penalty, slant, style.square)
+        if its_cost < cost + style.tune[3] * penalty:
+            cuts, main, prior = its_cuts, bearing, style.tune[4]
+    if not style.square:
+        least_radius = 5 if scale == 1 and not blurred else 12  # blur rounds small houses
+        circle = circle_of(points, cost - 3 * penalty, least_radius)
+        if len(circle):
+            return circle
+    if len(cuts) < 5 and (len(cuts) < 4 or len(points) < 40 or blurred or style.square):
         return rectangle(points, main)
-    cuts = without_steps(points, sums, cuts)
-    return corners_of(points, cuts, wall_lines(points, sums, cuts, main, slant), penalty_scale > 1)
+    if not style.square:
+        cuts = without_steps(points, sums, cuts)
+    lines = wall_lines(points, sums, cuts, main, math.inf if style.square else slant, prior)
+    return corners_of(points, cuts, lines, blurred, style.square)
 
 
 @kernel
@@ -143,11 +207,11 @@ def _wavers(outline: Floats) -> bool:
 
 
 @kernel
-def _stays_close(points: Floats, outline: Floats) -> bool:
+def _stays_close(points: Floats, outline: Floats, limit: float) -> bool:
     """Whether the outline is near all of the points, and the points near all of the outline."""
     side = 0
     for i in range(len(points)):
-        side = _near_side(points[i, 0], points[i, 1], outline, side)
+        side = _near_side(points[i, 0], points[i, 1], outline, side, limit)
         if side < 0:
             return False
     for i in range(len(outline)):
@@ -155,16 +219,16 @@ def _stays_close(points: Floats, outline: Floats) -> bool:
         steps = int(math.hypot(dx, dy)) + 1
         for step in range(steps):
             x, y = outline[i - 1, 0] + dx * step / steps, outline[i - 1, 1] + dy * step / steps
-            side = _near_side(x, y, points, side)
+            side = _near_side(x, y, points, side, limit)
             if side < 0:
                 return False
     return True
 
 
 @inlined
-def _near_side(x: float, y: float, ring: Floats, start: int) -> int:
-    """The first side of a ring, from `start` on, that is within `MAX_SHIFT`; -1 if none is."""
+def _near_side(x: float, y: float, ring: Floats, start: int, limit: float) -> int:
+    """The first side of a ring, from `start` on, that is within `limit`; -1 if none is."""
     for side in range(start - len(ring), start):
-        if distance(x, y, ring, side - 1 if side > -len(ring) else -1, side) <= MAX_SHIFT**2:
+        if distance(x, y, ring, side - 1 if side > -len(ring) else -1, side) <= limit**2:
             return side if side >= 0 else side + len(ring)
     return -1

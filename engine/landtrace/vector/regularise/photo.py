@@ -1,0 +1,134 @@
+"""What the photo's edges say of a building: its direction, and where its walls lie.
+
+A network's blurred blob has lost its direction, and the photo has not.
+"""
+
+import math
+
+import numpy as np
+
+from landtrace.core.jit import kernel
+from landtrace.vector.outlines import Floats, Ints
+from landtrace.vector.regularise.evidence import Window, interpolate, region_mask
+
+SURROUNDINGS = 4.0
+"""The metres round a building within which edges count for its direction."""
+GAUSSIAN = (0.0219, 0.2283, 0.4996, 0.2283, 0.0219)
+DERIVATIVE = (-0.0685, -0.3567, 0.0, 0.3567, 0.0685)
+"""A Gaussian of sigma 0.8, and its derivative."""
+MAX_SNAP = 0.5
+"""How far an edge may pull a wall, in tolerance pixels."""
+LEAST_WALL = 6
+"""Shorter walls, in tolerance pixels, have too little edge to go by."""
+
+
+@kernel
+def bearings(
+    points: Floats, rings: Ints, polygons: Ints, frames: Floats, grey: Window, reach: int
+) -> Floats:
+    """Each traced polygon's direction in its frame, give or take right angles; NaN if none shows.
+
+    It is the angle of the sum of the gradients' magnitudes times exp(4i * their angles), over the
+    polygon and `reach` cells round it.
+    """
+    angles = np.full(len(polygons) - 1, np.nan)
+    for row in range(len(angles)):
+        own = rings[polygons[row] : polygons[row + 1] + 1]
+        near = region_mask(points, own, grey.step, reach)
+        _dilate(near, points[own[0] : own[1]], reach)
+        real, imaginary = _orientation_sum(grey, near, frames[row])
+        if real or imaginary:
+            angles[row] = math.atan2(imaginary, real) / 4
+    return angles
+
+
+@kernel
+def _dilate(mask: Window, shell: Floats, reach: int) -> None:
+    """Add squares along the shell. They are close enough together to leave no gap."""
+    last_col, last_row = -reach, -reach
+    for i in range(len(shell) - 1):
+        dx, dy = shell[i + 1, 0] - shell[i, 0], shell[i + 1, 1] - shell[i, 1]
+        for k in range(0, int(abs(dx) + abs(dy)), mask.step):
+            col = int(shell[i, 0] + k * np.sign(dx) - mask.left) // mask.step
+            row = int(shell[i, 1] + k * np.sign(dy) - mask.top) // mask.step
+            if 2 * (abs(col - last_col) + abs(row - last_row)) > reach:
+                mask.values[row - reach : row + reach, col - reach : col + reach] = 1
+                last_col, last_row = col, row
+
+
+@kernel
+def _orientation_sum(grey: Window, near: Window, frame: Floats) -> tuple[float, float]:
+    values = grey.values
+    top, left = (near.top - grey.top) // grey.step, (near.left - grey.left) // grey.step
+    first, last = max(2, left), min(values.shape[1] - 2, left + near.values.shape[1])
+    smooth, slope = np.empty((2, max(0, last - first) + 4), np.float32)
+    real, imaginary = 0.0, 0.0
+    for y in range(max(2, top), min(len(values) - 2, top + len(near.values))):
+        smooth[:], slope[:] = 0, 0
+        for k in range(5):
+            line = values[y + k - 2, first - 2 : last + 2]
+            for x in range(min(len(line), len(smooth))):
+                smooth[x] += np.float32(GAUSSIAN[k]) * line[x]
+                slope[x] += np.float32(DERIVATIVE[k]) * line[x]
+        for x in range(last - first):
+            if near.values[y - top, first + x - left]:
+                dx, dy = 0.0, 0.0
+                for k in range(5):
+                    dx += DERIVATIVE[k] * smooth[np.uint64(x + k)]
+                    dy += GAUSSIAN[k] * slope[np.uint64(x + k)]
+                # A gradient goes into the frame by the inverse of its transpose, up to scale.
+                u, v = frame[1, 1] * dx - frame[1, 0] * dy, frame[0, 0] * dy - frame[0, 1] * dx
+                square = u * u + v * v
+                if square > 1e-4:
+                    cos, sin, weight = u * u - v * v, 2 * u * v, 1 / (square * math.sqrt(square))
+                    real += (cos * cos - sin * sin) * weight
+                    imaginary += 2 * cos * sin * weight
+    return real, imaginary
+
+
+@kernel
+def snap_walls(
+    points: Floats, rings: Ints, frames: Floats, fitted: Ints, grey: Window, limit: float
+) -> None:
+    """Move each wall of the `fitted` rings, in place, up to `limit` towards an edge along it.
+
+    Walls keep their directions. A ring with a shallow or a sharp corner stays as it is.
+    """
+    for ring in range(len(fitted)):
+        corners = points[rings[ring] : rings[ring + 1]]
+        count = len(corners) - 1
+        (a, b), (c, d) = frames[ring, 0], frames[ring, 1]
+        area = a * d - b * c
+        normals, shifts = np.empty((count, 2)), np.zeros(count)
+        for i in range(count if fitted[ring] else 0):
+            dx, dy = corners[i + 1, 0] - corners[i, 0], corners[i + 1, 1] - corners[i, 1]
+            length = math.hypot(a * dx + b * dy, c * dx + d * dy)
+            u, v = -(c * dx + d * dy) / length, (a * dx + b * dy) / length
+            normals[i, 0], normals[i, 1] = u, v
+            if length >= LEAST_WALL:
+                step_x, step_y = (d * u - b * v) / area, (a * v - c * u) / area
+                pull = _pull(grey, corners[i], corners[i + 1], step_x, step_y, int(length / 2))
+                shifts[i] = limit * pull
+        moves, sound = np.empty((count, 2)), fitted[ring] == 1
+        for i in range(count if sound else 0):
+            cross = normals[i - 1, 0] * normals[i, 1] - normals[i - 1, 1] * normals[i, 0]
+            sound = sound and abs(cross) > 0.7
+            u = (shifts[i - 1] * normals[i, 1] - shifts[i] * normals[i - 1, 1]) / cross
+            v = (shifts[i] * normals[i - 1, 0] - shifts[i - 1] * normals[i, 0]) / cross
+            moves[i, 0], moves[i, 1] = (d * u - b * v) / area, (a * v - c * u) / area
+        for i in range(count + 1 if sound else 0):
+            corners[i, 0] += moves[i % count, 0]
+            corners[i, 1] += moves[i % count, 1]
+
+
+@kernel
+def _pull(grey: Window, start: Floats, end: Floats, dx: float, dy: float, samples: int) -> float:
+    """From -1 to 1: on which side of a wall, in steps of (`dx`, `dy`), the contrast lies."""
+    behind, ahead = 0.0, 0.0
+    for k in range(samples):
+        x = start[0] + (end[0] - start[0]) * (k + 0.5) / samples
+        y = start[1] + (end[1] - start[1]) * (k + 0.5) / samples
+        here = interpolate(grey, x, y)
+        behind += abs(here - interpolate(grey, x - 1.5 * dx, y - 1.5 * dy))
+        ahead += abs(here - interpolate(grey, x + 1.5 * dx, y + 1.5 * dy))
+    return (ahead - behind) / (ahead + behind + 1e-6)

@@ -1,0 +1,160 @@
+"""Single buildings, drawn with the evidence of the photo and of the network's outline output."""
+
+import numpy as np
+import pytest
+import rasterio
+import shapely
+from scipy import ndimage
+from shapely import affinity
+
+from landtrace.options import SegmentOptions
+from landtrace.raster.grid import Box, Grid
+from landtrace.synthetic import CRS, TRANSFORM
+from landtrace.vector.io.area import burn
+from landtrace.vector.polygonise.join import Joiner
+from landtrace.vector.polygonise.trace import trace_block
+from landtrace.vector.regularise.evidence import Evidence
+from landtrace.vector.regularise.features import Features, Shape
+from landtrace.vector.regularise.regulariser import Regulariser
+from tests.vector.test_tracing import canonical
+from tests.vector.test_walls import angles
+
+BOX = Box(0, 0, 160, 160)
+
+
+def placed(shapes, turn):
+    moved = [affinity.rotate(shape, turn, origin=(0, 0)) for shape in shapes]
+    x, y = shapely.union_all(moved).centroid.coords[0]
+    return np.array([affinity.translate(shape, 80.3 - x, 80.6 - y) for shape in moved])
+
+
+def blurred(shapes, sigma):
+    return ndimage.gaussian_filter(burn(np.array(shapes, object), BOX).astype(float), sigma)
+
+
+def drawn(houses, lines=None, water=None, block=160, parcels=None, blur=1.5, **options):
+    """What is made of a network's blurred view of `houses`, whose outline output shows `lines`."""
+    built = blurred(houses, blur)
+    classes = (built > 0.5).astype(np.uint8)
+    if water is not None:
+        classes[burn(np.array([water]), BOX) & (classes == 0)] = 2
+    lines = shapely.boundary(houses) if lines is None else lines
+    planes = np.stack(
+        [np.maximum(built, 1 - built), 0.8 * blurred(shapely.buffer(lines, 1.2), 0.8)]
+    )
+    planes = (255 * planes).astype(np.uint8)
+    photo = 60 + 120 * blurred(houses, 0.5)[None].astype(np.float32)
+    evidence = Evidence(lambda b: photo[:, *b.slices], lambda b: planes[:, *b.slices].copy())
+    grid = Grid(*BOX.shape, TRANSFORM, rasterio.CRS.from_string(CRS))
+    blocks = list(BOX.split(block, block))
+    joiner = Joiner(blocks)
+    regulariser = Regulariser(grid, SegmentOptions(**options), [1], 0.5, 1, evidence, parcels)
+    found = []
+    for box in blocks:
+        codebook = np.arange(256, dtype=np.uint8)
+        pieces = trace_block(classes[box.slices], codebook, box, planes[0][box.slices])
+        found += regulariser.add(*joiner.add(box, pieces), joiner)
+    return Features.joined(found) if found else None
+
+
+def best_ious(truth, found):
+    both = shapely.area(shapely.intersection(truth[:, None], found))
+    return (both / shapely.area(shapely.union(truth[:, None], found))).max(1)
+
+
+def terrace(turn):
+    return placed([shapely.box(16 * n, 3 * (n == 2), 16 * n + 16, 24) for n in range(5)], turn)
+
+
+@pytest.mark.parametrize("turn", [0, 17, 45, 71])
+def test_a_terrace_comes_out_as_houses_that_share_their_walls_exactly(turn):
+    found = drawn(terrace(turn)).geometries
+    assert len(found) == 5 and best_ious(terrace(turn), found).min() > 0.8
+    assert shapely.coverage_is_valid(found)
+    assert shapely.union_all(found).geom_type == "Polygon"
+    assert not shapely.union_all(found).interiors
+
+
+def test_back_to_back_houses_are_divided_both_ways():
+    fronts = [shapely.box(20 * n, 0, 20 * n + 20, 20) for n in range(3)]
+    houses = placed([*fronts, shapely.box(0, 20, 30, 40), shapely.box(30, 20, 60, 40)], 25)
+    found = drawn(houses).geometries
+    assert len(found) == 5 and best_ious(houses, found).min() > 0.8
+
+
+def test_a_line_that_does_not_cross_the_roof_does_not_cut_it():
+    (house,) = placed([shapely.box(0, 0, 60, 40)], 0)
+    x, y = house.centroid.coords[0]
+    ridge = shapely.LineString([(x, y - 20), (x, y - 8)])
+    assert len(drawn([house], [house.boundary, ridge])) == 1
+
+
+def test_buildings_are_the_same_at_any_block_size():
+    assert canonical(drawn(terrace(17), block=23).geometries) == canonical(
+        drawn(terrace(17)).geometries
+    )
+
+
+@pytest.mark.parametrize("turn", [8, 22, 37, 58])
+def test_the_photo_gives_a_blurred_house_its_direction(turn):
+    (found,) = drawn(placed([shapely.box(0, 0, 15, 14)], turn), blur=4).geometries
+    dx, dy = np.diff(shapely.get_coordinates(found)[:2], axis=0)[0]
+    assert angles(found.exterior) == pytest.approx([90] * 4, abs=0.01)
+    assert (np.degrees(np.arctan2(dy, dx)) - turn + 45) % 90 - 45 == pytest.approx(0, abs=3)
+
+
+def test_strong_evidence_keeps_slanted_walls_courtyards_and_round_buildings():
+    slanted = shapely.Polygon([(0, 0), (100, 0), (100 - 60 / 3**0.5, 60), (0, 60)])
+    (found,) = drawn(placed([slanted], 17)).geometries
+    assert angles(found.exterior) == pytest.approx([60, 90, 90, 120], abs=3)
+    (found,) = drawn(
+        placed([shapely.box(0, 0, 80, 60) - shapely.box(20, 20, 60, 40)], 24)
+    ).geometries
+    assert len(found.interiors) == 1
+    (found,) = drawn([shapely.Point(80, 80).buffer(25)]).geometries
+    assert angles(found.exterior).max() < 25
+
+
+@pytest.mark.parametrize(
+    "house",
+    [shapely.Point(0, 0).buffer(25), shapely.Polygon([(0, 0), (100, 0), (65, 60), (0, 60)])],
+)
+def test_shape_square_forces_right_angles(house):
+    (house,) = placed([house], 17)
+    (found,) = drawn([house], shape="square").geometries
+    assert angles(found.exterior) == pytest.approx(90, abs=0.01)
+    assert best_ious(np.array([house]), np.array([found]))[0] > 0.88
+
+
+@pytest.mark.parametrize("metres", [0, 0.5, 0.8, 1.5])
+def test_no_outline_moves_by_more_than_the_tolerance(metres):
+    house = placed([shapely.box(0, 0, 50, 30) | shapely.box(20, 25, 28, 33)], 31)
+    outlines = [
+        drawn(house, **o).geometries[0] for o in ({"tolerance": metres}, {"shape": "pixel"})
+    ]
+    moved = shapely.hausdorff_distance(*shapely.segmentize(shapely.boundary(outlines), 0.25))
+    assert moved * 0.5 <= metres
+
+
+def test_water_follows_the_wall_of_a_building_that_stands_in_it():
+    lake = shapely.box(20, 20, 140, 85)
+    found = drawn(placed([shapely.box(0, 0, 50, 30)], 20), water=lake)
+    (house,), (water,) = (found[found.codes == code].geometries for code in (1, 2))
+    assert found[found.codes == 1].shapes.tolist() == [Shape.FITTED]
+    assert np.count_nonzero(angles(house.exterior) > 1) == 4
+    assert shapely.coverage_is_valid([house, water]) and not house.union(water).interiors
+
+
+def test_parcels_divide_a_roof_but_leave_no_sliver_where_it_leans():
+    (house,) = placed([shapely.box(0, 0, 60, 24)], 0)
+    left, top = house.bounds[:2]
+    parcels = np.array([shapely.box(left + x, top + 2, left + x + 30, 150) for x in (2, 32)])
+    found = drawn([house], parcels=parcels).geometries
+    assert sorted(shapely.area(found)) == pytest.approx([28 * 24, 32 * 24], rel=0.08)
+    assert shapely.coverage_is_valid(found)
+
+
+def test_doubtful_polygons_are_left_out():
+    houses = np.array([shapely.box(10, 10, 90, 90), shapely.box(120, 120, 128, 128)])
+    assert len(drawn(houses, blur=2.5, min_confidence=0)) == 2
+    assert shapely.area(drawn(houses, blur=2.5, min_confidence=0.8).geometries) > 6000
