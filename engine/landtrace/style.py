@@ -34,9 +34,3 @@ def polygon_style(classes: Sequence[LandClass], field: str) -> str:
         }.items():
             add(settings, "Option", name=name, value=value, type="QString")
     return ElementTree.tostring(root, encoding="unicode")
-
-
-def styled_classes(qml: str) -> list[str]:
-    """The names of the classes in a style that `polygon_style` made."""
-    root = ElementTree.fromstring(qml)  # nosec B314
-    return [category.attrib["value"] for category in root.iter("category")]

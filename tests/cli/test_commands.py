@@ -33,8 +33,8 @@ def test_the_demo_leaves_a_map_polygons_and_a_preview(tmp_path):
     assert Image.open(folder / "preview.png").size == truth.shape[::-1]
 
 
-def test_json_is_all_that_is_on_stdout(town, tmp_path):
-    run = landtrace_cli("segment", town[0], "-o", tmp_path / "m.tif", "--model", "msnet", "--json")
+def test_json_is_all_that_is_on_stdout(town, paint, tmp_path):
+    run = landtrace_cli("segment", town[0], "-o", tmp_path / "m.tif", "--model", paint, "--json")
     assert sum(json.loads(run.stdout)["pixels"].values()) == 768 * 640
     assert "Mapping 0.5 Mpx on" in run.stderr
     assert json.loads(landtrace_cli("info", "msnet", "--json").stdout)["pixel_size"] == 0.5
@@ -66,7 +66,12 @@ def test_bad_input_exits_2_with_one_message(arguments, message, tmp_path):
 
 @pytest.mark.parametrize(
     "locale",
-    [{}, {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}],
+    [
+        {},
+        pytest.param(
+            {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}, marks=pytest.mark.slow
+        ),
+    ],
     ids=["UTF-8", "ASCII"],
 )
 def test_odd_paths_and_another_programs_proj_data_do_no_harm(locale, paint, tmp_path):

@@ -226,7 +226,7 @@ def test_running_out_of_room_fails_cleanly(limit, paint, tmp_path):
     resource = pytest.importorskip("resource")
     image = write(tmp_path / "in" / "a.tif", painted(blobs((2000, 2000), size=4)))
     (tmp_path / "map.tif").write_bytes(b"earlier")
-    vectors = ["--vectors", tmp_path / "map.gpkg", "--shape", "pixel"] * (limit > 100_000)
+    vectors = ["--vectors", tmp_path / "map.gpkg", "--shape", "pixel"] if limit > 100_000 else []
     run = landtrace_cli(
         *(
             "segment",

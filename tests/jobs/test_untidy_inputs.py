@@ -214,6 +214,13 @@ def test_a_register_of_another_place_is_refused(mapped):
     assert changes(register="next_door.gpkg") == {"new": 3}
 
 
+def test_without_a_coverage_the_next_town_is_not_missing(here):
+    write_polygons("found.gpkg", HOUSES[:2])
+    write_polygons("register.gpkg", [*HOUSES, plot(4000, 0, 30, 30)])
+    result = landtrace.compare("found.gpkg", "register.gpkg", "changes.gpkg")
+    assert (result.counts["missing"], result.not_compared) == (1, 1)
+
+
 def test_buildings_drawn_beyond_the_coverage_are_compared(mapped):
     mapped()
     known, unseen = plot(400, 100, 30, 30), plot(500, 100, 30, 30)

@@ -1,19 +1,14 @@
 """`assess`: how well a map, or a model, agrees with a reference."""
 
 import logging
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import shapely
-
 from landtrace.accuracy.matching import (
-    Pair,
     ignored_names,
-    names_held,
     open_pair,
     scored_names,
     unknown_names,
@@ -26,16 +21,15 @@ from landtrace.accuracy.tally import BOUNDARY_METRES, Tally
 from landtrace.core.progress import Progress, silent
 from landtrace.core.staging import Staging
 from landtrace.errors import InputError
+from landtrace.jobs.assess_model import mapped_scenes
 from landtrace.jobs.verb import verb
 from landtrace.labels.datasets import open_dataset
-from landtrace.labels.datasets.example import DataSet, Example
-from landtrace.labels.raster import RasterLabels
 from landtrace.labels.vector import LabelFiles, label_specs, split_name
-from landtrace.legend import BACKGROUND, NODATA, legend
-from landtrace.models.card import STARTERS, Card, model_path
-from landtrace.options import AssessOptions, ReadOptions
-from landtrace.raster.source import Source, gdal_settings
-from landtrace.vector.io.area import AreaOfInterest, area_files, outline_of
+from landtrace.legend import BACKGROUND, legend
+from landtrace.models.card import STARTERS, model_path
+from landtrace.options import AssessOptions
+from landtrace.raster.source import gdal_settings
+from landtrace.vector.io.area import AreaOfInterest, area_files
 from landtrace.vector.io.write import DRIVERS
 
 log = logging.getLogger(__name__)
@@ -138,7 +132,7 @@ def assess(
                     f"A model is scored on a data set's folder, which {reference} is not."
                 )
             dataset = open_dataset(Path(true[0]), settings)
-            pairs = _mapped(found[0], dataset, split, progress)
+            pairs = mapped_scenes(found[0], dataset, split, progress)
             unscored.update(dataset.unscored)
             inputs: list[str | Path] = [model_path(found[0])]
         else:
@@ -168,55 +162,6 @@ def assess(
                 facts["Left out of the means"] = ", ".join(sorted(unscored))
                 _write_report(draft, result, facts, maps)
     return result
-
-
-def _mapped(model: str | Path, dataset: DataSet, split: str, progress: Progress) -> Iterator[Pair]:
-    """Each scene of a split, mapped by the model."""
-    from landtrace.jobs.segment import segment
-    from landtrace.models.open import read_card
-
-    official = any(example.splits for example in dataset.examples)
-    examples = [e for e in dataset.examples if split in e.splits or not official]
-    if not examples:
-        raise InputError(f"--split is {split}, but {dataset.title} has no such images here.")
-    card = read_card(model)
-    names = dataset.names or _mask_names(examples, card)
-    for done, example in enumerate(examples):
-
-        def within(stage: str, fraction: float, done: int = done) -> None:
-            progress("Mapping", (done + (fraction if stage == "Mapping" else 1)) / len(examples))
-
-        reading = asdict(dataset.reading(ReadOptions()))
-        with Source(example.image) as source:
-            if source.grid().crs is None:
-                reading["pixel_size"] = reading["pixel_size"] or card.pixel_size
-        with tempfile.TemporaryDirectory() as scratch:
-            output = segment(
-                example.image, Path(scratch, "map.tif"), model=model, progress=within, **reading
-            ).output
-            found = RasterLabels(output, None)
-            boxes = [outline_of(box or found.grid.box) for box in example.splits.get(split, [None])]
-            true = RasterLabels(example.mask, names, beneath=found.grid, paired=True)
-            yield Pair(example.image.name, found, true, shapely.union_all(boxes))
-
-
-def _mask_names(examples: Sequence[Example], card: Card) -> Mapping[int, str]:
-    """The model's names for the values that unnamed masks hold."""
-    names = {entry.id: entry.name for entry in card.classes}
-    values: set[int] = set()
-    for example in examples:
-        with closing(RasterLabels(example.mask, None)) as mask:
-            if not mask.named:
-                values.update(mask.values)
-    if len(values) > 2:  # 255 is a class only if no mask has any other
-        values.discard(NODATA)
-    if values - {0} and values.isdisjoint(names.keys() - {0}):
-        raise InputError(
-            f"The masks in {examples[0].mask.parent} hold {', '.join(map(str, sorted(values)))},"
-            f" which are not the model's values. Name them, as in --classes"
-            f" {max(values)}={card.classes[1].name}."
-        )
-    return names_held(names, values) if values - {0} else names
 
 
 def _result(

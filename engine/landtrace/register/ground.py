@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 FAR_METRES = 1000
 """A register that comes no nearer than this to the mapped ground is not about that ground."""
+SURROUNDINGS_METRES = 200
 TELLING = 20
 """So many buildings that go wrong in the same way are no chance."""
 
@@ -29,7 +30,10 @@ TELLING = 20
 def compared_ground(
     found: Polygons, register: Polygons, coverage: Coverage | None, limits: Sequence[Outline]
 ) -> shapely.Geometry | None:
-    """What lies within the coverage and all of the limits; None if there is neither."""
+    """What lies within the coverage and all of the limits.
+
+    With neither, it is the found buildings' surroundings, or None for everywhere if there are none.
+    """
     areas = [shapely.union_all(_polygons(limit).to_crs(found.crs).geometries) for limit in limits]
     if coverage and not coverage.is_stale(found):
         areas.append(_with_additions(coverage, found, register))
@@ -38,12 +42,15 @@ def compared_ground(
             f"{found.name} has buildings beyond the ground that Landtrace mapped for it, so it has"
             " been merged or replaced since. Give the ground to compare with --aoi."
         )
-    if not areas:
-        log.warning(
-            "The found buildings record no coverage and there is no --aoi, so all of the register"
-            " is compared."
-        )
+    if not areas and not len(found.geometries):
         return None
+    if not areas:
+        log.info(
+            "The found buildings record no coverage and there is no --aoi, so the ground within"
+            " %d m of their convex hull is compared.",
+            SURROUNDINGS_METRES,
+        )
+        return _hull(found).buffer(SURROUNDINGS_METRES)
     area = shapely.intersection_all(areas)
     if not area.area:
         raise InputError("The area of interest is empty, or outside the ground that was mapped.")
@@ -52,10 +59,9 @@ def compared_ground(
 
 def check_near(found: Polygons, register: Polygons, area: shapely.Geometry | None) -> None:
     """Refuse a register of another place, against which every building would be new."""
-    mapped = found.geometries if area is None else np.array([area])
-    if not (len(mapped) and len(register.geometries)):
+    if area is None or not len(register.geometries):
         return
-    boxes = [shapely.box(*shapely.total_bounds(side)) for side in (mapped, register.geometries)]
+    boxes = [shapely.box(*shapely.total_bounds(side)) for side in (area, register.geometries)]
     if (metres := shapely.distance(*boxes)) > FAR_METRES:
         raise InputError(
             f"{register.name} lies {metres / 1000:,.1f} km from the ground of {found.name}. Check"
@@ -83,7 +89,7 @@ def check_uncropped(found: Polygons, register: Polygons, changes: Changes, delet
     if 2 * deleted < TELLING:
         return
     missing = register.geometries[changes.register[changes.status == "missing"]]
-    left = shapely.convex_hull(shapely.geometrycollections(found.geometries))
+    left = _hull(found)
     shapely.prepare(left)
     beyond = np.count_nonzero(~shapely.intersects(left, missing))
     if TELLING <= beyond <= 2 * deleted and 2 * beyond >= len(missing):
@@ -92,6 +98,10 @@ def check_uncropped(found: Polygons, register: Polygons, changes: Changes, delet
             " buildings on record lie clear of the rest, so it has been cut down to a part. Give"
             " the ground to compare with --aoi."
         )
+
+
+def _hull(polygons: Polygons) -> shapely.Geometry:
+    return shapely.convex_hull(shapely.geometrycollections(polygons.geometries))
 
 
 def _with_additions(coverage: Coverage, found: Polygons, register: Polygons) -> shapely.Geometry:

@@ -7,6 +7,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
+from xml.etree import ElementTree
 
 from landtrace.core.staging import ProtectedOutputError
 
@@ -56,6 +57,12 @@ class Record:
 
     def write_beside(self, path: Path) -> None:
         path.with_name(path.name + SIDECAR).write_text(json.dumps(asdict(self)), "utf-8")
+
+
+def styled_classes(qml: str) -> list[str]:
+    """A layer's legend: the classes in the style that `polygon_style` made for it."""
+    root = ElementTree.fromstring(qml)  # nosec B314
+    return [category.attrib["value"] for category in root.iter("category")]
 
 
 def edited(layer: object) -> ProtectedOutputError:

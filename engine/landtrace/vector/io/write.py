@@ -16,10 +16,9 @@ from rasterio.crs import CRS
 from landtrace.core.files import checksum, has_content
 from landtrace.core.staging import Staging, foreign
 from landtrace.errors import InputError, LandtraceError
-from landtrace.style import styled_classes
 from landtrace.vector.io import geopackage
 from landtrace.vector.io.read import check_path
-from landtrace.vector.io.record import OLD_SIDECAR, SIDECAR, Record, edited
+from landtrace.vector.io.record import OLD_SIDECAR, SIDECAR, Record, edited, styled_classes
 from landtrace.vector.outlines import Ints, Outlines
 
 DRIVERS = {
