@@ -63,7 +63,7 @@ def _number(
         _require(low <= number <= high and (number.is_integer() or not whole))
         return int(number) if whole else number
 
-    expected = f"a {'whole ' * whole}number from {low:.10g} to {high:.10g}"
+    expected = f"a {'whole number' if whole else 'number'} from {low:.10g} to {high:.10g}"
     kind: Kind = "integer" if whole else "number"
     return _field(
         default, Option(label, help, kind, expected, parse, metavar, (), advanced, limits)
@@ -74,7 +74,8 @@ def _choice(label: str, help: str, *choices: str, advanced: bool = True) -> Any:
     def parse(value: Any) -> str:
         return choices[choices.index(str(value).lower())]
 
-    expected, metavar = " or ".join(choices), "|".join(choices)
+    expected = " or ".join(choices)
+    metavar = "|".join(choices)
     return _field(
         choices[0], Option(label, help, "choice", expected, parse, metavar, choices, advanced)
     )
@@ -133,7 +134,7 @@ def _classes(value: Any) -> dict[int, str]:
         pairs = [item.split("=", 1) for item in re.split(r"[,;]", value) if item.strip()]
     else:
         pairs = list(dict(value).items())
-    classes = {_class_value(code): " ".join(name.split()) for code, name in pairs}
+    classes = {_class_value(code): " ".join(str.split(name)) for code, name in pairs}
     names = {name.casefold() for name in classes.values() if name}
     _require(pairs and len(names) == len(classes) == len(pairs))
     return classes
@@ -166,13 +167,13 @@ class OutputOptions(Options):
     overwrite: bool = _flag(
         "Replace files that Landtrace did not write",
         "Let an output replace a file that Landtrace did not write. Landtrace's own untouched"
-        " outputs are always replaced.",
+        " outputs are always replaced, and layers that you have edited never are.",
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class CrsOptions(Options):
-    """A correction to where a raster says that it lies."""
+    """Corrections to where a raster says that it lies."""
 
     crs: str | None = _field(
         None,
@@ -184,6 +185,13 @@ class CrsOptions(Options):
             str,
             "CRS",
         ),
+    )
+    pixel_size: float | None = _number(
+        None,
+        "Ground size of the input's pixels (m)",
+        "The ground size of the input's pixels. By default, from its georeferencing.",
+        "METRES",
+        (0.001, 100_000.0),
     )
 
 
@@ -207,18 +215,10 @@ class ReadOptions(CrsOptions):
     )
     nodata: float | Literal["none"] | None = _text(
         "Nodata value (a number, or none)",
-        "The value of empty pixels. 'none' ignores the file's nodata value and any black or white"
-        " collar.",
+        "The value of empty pixels. 'none' ignores the file's nodata value and any flat fill.",
         "VALUE|none",
         "a number or none",
         _nodata,
-    )
-    pixel_size: float | None = _number(
-        None,
-        "Ground size of the input's pixels (m)",
-        "The ground size of the input's pixels. By default, from its georeferencing.",
-        "METRES",
-        (0.001, 100_000.0),
     )
     any_imagery: bool = _flag(
         "Map imagery that is unlike the model's",

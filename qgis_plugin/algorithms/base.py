@@ -94,6 +94,14 @@ class Algorithm(QgsProcessingAlgorithm):
             QgsProcessingParameterFeatureSource("MASK", mask_label, POLYGONS, optional=True), help
         )
 
+    def add_parcels(self) -> None:
+        self.add(
+            QgsProcessingParameterFeatureSource(
+                "SPLIT_BY", tr("Divide buildings by parcels"), POLYGONS, optional=True
+            ),
+            tr("Buildings are divided along these polygons' boundaries."),
+        )
+
     def option_values(
         self, parameters: Parameters, context: QgsProcessingContext
     ) -> dict[str, Any]:

@@ -55,6 +55,7 @@ class Segment(Algorithm):
         self.add_area(tr("Mask"), tr("Map only what is inside, and crop the output to it."))
         self.add_model()
         self.add_options()
+        self.add_parcels()
         self.add(
             QgsProcessingParameterRasterDestination("OUTPUT", tr("Classes")),
             tr("The class of each pixel, as a Cloud-Optimized GeoTIFF."),
@@ -96,7 +97,9 @@ class Segment(Algorithm):
         raster = self.raster(parameters, "INPUT", context)
         if raster is None:
             raise QgsProcessingException(self.invalidRasterError(parameters, "INPUT"))
-        self._raster, self._areas = raster, self.areas(parameters, context)
+        self._raster = raster
+        self._areas = self.areas(parameters, context)
+        self._parcels = self.vector(parameters, "SPLIT_BY", context)
 
     def process(
         self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
@@ -116,6 +119,7 @@ class Segment(Algorithm):
         arguments |= {
             "model": model,
             "aoi": [area.as_argument() for area in self._areas],
+            "split_by": self._parcels.location(context) if self._parcels else None,
             "output": Path(rasters["OUTPUT"]).absolute(),
             "probabilities": rasters["PROBABILITIES"] and Path(rasters["PROBABILITIES"]).absolute(),
             "vectors": [destination.argument for destination in vectors.values()],

@@ -197,6 +197,12 @@ class Train(Algorithm):
             for prefix, vector in self._labels
         ]
 
+        arguments["layer_names"] = [
+            vector.class_prefix(class_field).removesuffix("=")
+            for prefix, vector in self._labels
+            if not prefix
+        ]
+
         def train(found: list[str]) -> dict[str, Any]:
             data = found[: bool(self._image)] + [text("DATA")] * bool(text("DATA"))
             return self.run_engine(

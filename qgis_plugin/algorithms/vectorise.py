@@ -40,7 +40,12 @@ class Vectorise(Algorithm):
             QgsProcessingParameterRasterLayer("INPUT", tr("Class raster")),
             tr("One band of whole numbers."),
         )
+        self.add(
+            QgsProcessingParameterRasterLayer("IMAGERY", tr("Imagery"), optional=True),
+            tr("The photo, whose edges give buildings their directions."),
+        )
         self.add_options()
+        self.add_parcels()
         self.add(
             QgsProcessingParameterVectorDestination(
                 "OUTPUT", tr("Polygons"), Qgis.ProcessingSourceType.VectorPolygon
@@ -50,6 +55,8 @@ class Vectorise(Algorithm):
 
     def read_layers(self, parameters: Parameters, context: QgsProcessingContext) -> None:
         self._raster = self.raster(parameters, "INPUT", context)
+        self._photo = self.raster(parameters, "IMAGERY", context)
+        self._parcels = self.vector(parameters, "SPLIT_BY", context)
 
     def process(
         self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
@@ -58,9 +65,15 @@ class Vectorise(Algorithm):
         assert target is not None and self._raster is not None
         arguments = {"crs": self._raster.options.get("crs"), "output": [target.argument]}
         arguments |= self.option_values(parameters, context)
+        arguments["split_by"] = self._parcels.location(context) if self._parcels else None
+
+        def vectorise(found: list[str]) -> dict[str, Any]:
+            rasters = dict(zip(("raster", "imagery"), found, strict=False))
+            return self.run_engine("vectorise", arguments | rasters, feedback)
+
         result = with_rasters(
-            [self._raster.for_classes()],
+            [self._raster.for_classes(), *([self._photo] if self._photo else [])],
             self.fetcher([], None, context, feedback),
-            lambda found: self.run_engine("vectorise", arguments | {"raster": found[0]}, feedback),
+            vectorise,
         )
         return {"OUTPUT": target.show(result["layers"][0], "class")}

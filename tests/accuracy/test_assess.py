@@ -117,6 +117,19 @@ def test_objects_are_matched_and_sorted_by_size(tmp_path):
     ]
 
 
+def test_single_buildings_are_counted_with_their_merges_splits_and_offset(tmp_path):
+    def layer(name, *boxes):
+        shapes = [on_map(shapely.box(left, 10, right, 30)) for left, right in boxes]
+        return write_polygons(tmp_path / f"{name}.gpkg", shapes, layer="building")
+
+    true = layer("true", (0, 20), (20, 40), (40, 60), (100, 160), (200, 220))
+    found = layer("found", (0, 60), (100, 120), (120, 140), (140, 160), (202, 222))
+    objects = landtrace.assess(found, true).classes["building"]["objects"]
+    assert [objects[key] for key in ("reference", "predicted", "merged", "split")] == [5, 5, 3, 1]
+    assert objects["f1"] == pytest.approx(0.2)
+    assert objects["position_error_m"] == pytest.approx(0.5, abs=0.01)  # two of four walls, by 1 m
+
+
 def test_only_the_area_of_interest_is_scored(pair, tmp_path):
     aoi = write_polygons(tmp_path / "aoi.gpkg", [on_map(shapely.box(20, 30, 120, 90))])
     result = landtrace.assess(*pair, aoi=aoi)

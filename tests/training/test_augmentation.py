@@ -82,37 +82,6 @@ def lawns(colour=(0.3, 0.45, 0.25)):
     return pixels, labels
 
 
-@pytest.mark.parametrize(
-    ("key", "value", "spared", "least"), [("ponds", 2, 1, 12), ("halls", 1, 2, 16)]
-)
-def test_what_is_drawn_in_is_labelled_and_spares_the_other_class(key, value, spared, least):
-    before, truth = lawns()
-    pixels, labels = changed((before, truth), **{key: 1.0})
-    drawn, altered = labels != truth, (pixels - before).abs().amax(1) > 0.02
-    assert altered.any(2).any(1).sum() >= 16
-    assert drawn.any(2).any(1).sum() >= least  # conifers in place of a pond get no label
-    assert (labels[drawn] == value).all() and (truth[drawn] != spared).all()
-    assert altered[drawn].float().mean() > 0.9
-    assert not altered[truth == spared].any()
-
-
-def test_dark_patches_are_water_only_if_they_are_smooth():
-    before, truth = lawns()
-    pixels, labels = changed((before, truth), ponds=1.0)
-    grey, found = pixels.mean(1), (labels != truth).any(2).any(1)
-    altered = (pixels - before).abs().amax(1) > 0.02
-    steps = (grey.diff() / grey[..., 1:]).abs()
-    roughness = steps.masked_fill(~altered[..., 1:], torch.nan).flatten(1).nanmedian(1).values
-    ponds, stands = roughness[found], roughness[~found & altered.any(2).any(1)]
-    assert len(stands) >= 8
-    assert ponds.median() < 0.01 < 0.03 < stands.median()
-
-
-def test_ponds_are_not_drawn_on_paving():
-    paving = lawns((0.5, 0.5, 0.55))
-    assert all(map(torch.equal, changed(paving, ponds=1.0), paving))
-
-
 def test_silt_reaches_the_shore():
     pixels, labels = lawns()
     pixels = pixels.masked_fill(labels[:, None] == 2, 0.1)

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
+from affine import Affine
 from scipy import ndimage
 from shapely import affinity
 
+import landtrace
 from landtrace.options import SegmentOptions
+from landtrace.raster.classmap import MODEL_PIXEL_SIZE
 from landtrace.raster.grid import Box, Grid
 from landtrace.synthetic import CRS, TRANSFORM
 from landtrace.vector.io.area import burn
@@ -16,6 +19,7 @@ from landtrace.vector.polygonise.trace import trace_block
 from landtrace.vector.regularise.evidence import Evidence
 from landtrace.vector.regularise.features import Features, Shape
 from landtrace.vector.regularise.regulariser import Regulariser
+from tests.scenes import features, on_map, read, write, write_polygons
 from tests.vector.test_tracing import canonical
 from tests.vector.test_walls import angles
 
@@ -158,3 +162,28 @@ def test_doubtful_polygons_are_left_out():
     houses = np.array([shapely.box(10, 10, 90, 90), shapely.box(120, 120, 128, 128)])
     assert len(drawn(houses, blur=2.5, min_confidence=0)) == 2
     assert shapely.area(drawn(houses, blur=2.5, min_confidence=0.8).geometries) > 6000
+
+
+@pytest.mark.parametrize("finer", [1, 2])
+def test_vectorise_takes_a_photo_on_any_grid_and_parcels(finer, tmp_path):
+    houses = placed([shapely.box(0, 0, 15, 14), shapely.box(40, 0, 100, 24)], 22)
+    classes = write(tmp_path / "classes.tif", (blurred(houses, 4) > 0.5).astype(np.uint8))
+    photo = ndimage.zoom(
+        50 + 150 * blurred(houses, 0.5), finer, order=1, grid_mode=True, mode="nearest"
+    )
+    photo = write(
+        tmp_path / "photo.tif", photo.astype(np.uint8), TRANSFORM * Affine.scale(1 / finer)
+    )
+    plot = on_map(shapely.box(houses[1].centroid.x, 0, 160, 160))
+    parcels = write_polygons(tmp_path / "parcels.gpkg", [plot])
+    with rasterio.open(classes, "r+") as raster:
+        raster.update_tags(**{MODEL_PIXEL_SIZE: 0.5})
+    options = {"classes": "1=building", "imagery": photo, "split_by": parcels}
+    landtrace.vectorise(classes, tmp_path / "found.gpkg", **options)
+    small, *halves = sorted(features(tmp_path / "found.gpkg", "building")[0], key=shapely.area)
+    dx, dy = np.diff(shapely.get_coordinates(small)[:2], axis=0)[0]
+    assert np.degrees(np.arctan2(-dy, dx)) % 90 == pytest.approx(22, abs=3)
+    assert len(halves) == 2 and halves[0].area == pytest.approx(halves[1].area, rel=0.05)
+    elsewhere = write(tmp_path / "far.tif", read(photo), TRANSFORM * Affine.translation(9000, 0))
+    with pytest.raises(landtrace.InputError, match="does not lie on the class raster"):
+        landtrace.vectorise(classes, tmp_path / "found.gpkg", imagery=elsewhere)

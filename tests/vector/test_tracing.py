@@ -157,9 +157,17 @@ def test_a_photo_is_not_a_class_raster(town, tmp_path):
         landtrace.vectorise(write(tmp_path / "a.tif", read(town[0]) / 7), tmp_path / "v.gpkg")
 
 
-def test_vectorising_a_map_later_gives_the_same_polygons(town, tmp_path):
-    landtrace.segment(town[0], tmp_path / "map.tif", vectors=tmp_path / "a.gpkg")
-    landtrace.vectorise(tmp_path / "map.tif", tmp_path / "b.gpkg")
+def test_vectorising_a_map_later_gives_the_same_regions(town, tmp_path):
+    classes = tmp_path / "map.tif"
+    landtrace.segment(
+        town[0],
+        classes,
+        vectors=tmp_path / "a.gpkg",
+        model="msnet",
+        shape="pixel",
+        min_confidence=0,
+    )
+    landtrace.vectorise(classes, tmp_path / "b.gpkg", shape="pixel")
     one, other = (features(tmp_path / name, "building")[0] for name in ("a.gpkg", "b.gpkg"))
     assert len(one) > 10 and canonical(one) == canonical(other)
 
@@ -173,7 +181,8 @@ def test_features_and_their_order_do_not_depend_on_blocks_or_threads(
     raster = write(folder / "a.tif", mask, nodata=255, tiled=True, blockxsize=16, blockysize=16)
     for side, batch, threads in ((2048, 1000, 1), (block, 3, 5)):
         with pytest.MonkeyPatch.context() as patch:
-            for name in ("BLOCK_WIDTH", "STRIP_HEIGHT", "BLOCK_PIXELS"):
+            patch.setattr("landtrace.raster.source.SCAN_WIDTH", side)
+            for name in ("STRIP_HEIGHT", "BLOCK_PIXELS"):
                 patch.setattr(job, name, side)
             patch.setattr(regulariser, "BATCH", batch)
             patch.setattr(spool, "FLUSH", batch)

@@ -11,6 +11,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
+
 from landtrace.core.progress import Progress
 from landtrace.core.threads import helpers, read_ahead
 from landtrace_training.checkpoint import History, load_checkpoint, save_checkpoint
@@ -63,11 +65,16 @@ class Run:
     history: History
 
     def resume(self) -> None:
-        if self._checkpoint.exists():
+        """Go on from the checkpoint, if there is a sound one."""
+        if not self._checkpoint.exists():
+            return
+        try:
             self.history = load_checkpoint(
                 self._checkpoint, self.learner.network, self.learner.optimiser
             )
             log.info("Resuming from step %d.", self.history.step)
+        except SafetensorError:
+            log.warning("The checkpoint is damaged, so training starts afresh.")
 
     def fit(self, progress: Progress) -> None:
         """Train until the budget is spent."""

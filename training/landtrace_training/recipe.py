@@ -1,6 +1,7 @@
 """Recipes: how a model is trained, as TOML. docs/training.md describes every key."""
 
 import difflib
+import logging
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from landtrace.errors import InputError
+
+log = logging.getLogger("landtrace.training")
 
 FOLDER = Path(__file__).parent / "recipes"
 Table = TypeVar("Table")
@@ -82,8 +85,6 @@ class AugmentationTable:
     repaint: float = _key(0.0, 0, 1)
     seasons: float = _key(0.0, 0, 1)
     roofs: float = _key(0.0, 0, 1)
-    ponds: float = _key(0.0, 0, 1)
-    halls: float = _key(0.0, 0, 1)
     fields: float = _key(0.0, 0, 1)
     silt: float = _key(0.0, 0, 1)
     haze: float = _key(0.0, 0, 1)
@@ -151,11 +152,20 @@ def load_recipe(recipe: str | Path, changes: Sequence[str] = ()) -> Recipe:
         table = _read(path)
         for change in changes:
             table = _merged(table, _change(change))
-        return _build(Recipe, table, "")
+        return _build(Recipe, _migrated(table), "")
     except UnicodeDecodeError as error:
         raise InputError(f"The recipe {path} is not UTF-8 text. Save it as UTF-8.") from error
     except ValueError as error:
         raise InputError(f"The recipe {path} cannot be used: {error}.") from error
+
+
+def _migrated(table: dict[str, Any]) -> dict[str, Any]:
+    """The recipe without the keys of format 1 that drew things into crops."""
+    augmentation = table.get("augmentation")
+    for key in ("ponds", "halls") if isinstance(augmentation, dict) else ():
+        if table["augmentation"].pop(key, 0):
+            log.info("augmentation.%s has no effect: models learn better without it.", key)
+    return table
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -41,6 +41,7 @@ def train(
     teacher: str | Path | None = None,
     recipe: str | Path | None = None,
     changes: Sequence[str] = (),
+    layer_names: Sequence[str] = (),
     progress: Progress = silent,
     **options: Any,
 ) -> Training:
@@ -61,6 +62,8 @@ def train(
         teacher: A model to learn from as well, even on imagery with no labels.
         recipe: A recipe's name or TOML file. By default "fine-tune" or "default".
         changes: Changes to the recipe, each as `table.key=value`.
+        layer_names: Those `NAME`s in `labels` that only repeat a layer's name. They make no new
+            class of something that `from_model` knows.
         progress: Called with a stage's name and the fraction of it that is done.
 
     Returns:
@@ -124,7 +127,7 @@ def train(
         options=settings,
         output=output,
         facts=facts | ({"teacher": tutor.name} if tutor else {}),
-        named_by_layer=_named_by_layer(images, specs),
+        named_by_layer=_named_by_layer(images, specs) | {*map(class_key, layer_names)},
     )
     group = ProcessGroup.from_environment()
     size = settings.processes or (

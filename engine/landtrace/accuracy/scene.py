@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 import shapely
 from affine import Affine
+from numpy.typing import NDArray
 from rasterio.crs import CRS
 
 from landtrace.accuracy.matching import Map, Pair
@@ -14,9 +16,16 @@ from landtrace.core.progress import Progress
 from landtrace.errors import InputError
 from landtrace.labels.raster import RasterLabels
 from landtrace.labels.vector import VectorLabels
-from landtrace.legend import BACKGROUND, NODATA, same_class
+from landtrace.legend import BACKGROUND, NODATA, LandClass, same_class
 from landtrace.raster.grid import Box, Grid
-from landtrace.vector.io.area import AreaOfInterest, outline_of, outlines, pixels_of, read_area
+from landtrace.vector.io.area import (
+    AreaOfInterest,
+    in_pixels,
+    outline_of,
+    outlines,
+    pixels_of,
+    read_area,
+)
 from landtrace.vector.io.read import local_crs
 
 VECTOR_PIXEL = 0.25
@@ -55,14 +64,31 @@ def count_scene(
         raise InputError(f"The area of interest does not overlap {pair.found.name}.")
     elsewhere = tally.names.index(BACKGROUND) if BACKGROUND in pair.found.classes else NODATA
     special = dict.fromkeys(unknown, elsewhere) | dict.fromkeys(ignored, NODATA)
+    true_codes = _codes(pair.true, tally, special)
+    found_codes = _codes(pair.found, tally, {})
+    singles = _buildings(pair.true, true_codes, tally, grid)
     return tally.add(
-        Side(true, _codes(pair.true, tally, special)),
-        Side(found, _codes(pair.found, tally, {})),
+        Side(true, true_codes, singles),
+        Side(
+            found, found_codes, _buildings(pair.found, found_codes, tally, grid) if singles else {}
+        ),
         grid,
         pixels_of(area),
         area,
         progress,
     )
+
+
+def _buildings(
+    side: Map, codes: Mapping[str, int], tally: Tally, grid: Grid
+) -> dict[int, NDArray[Any]]:
+    """By code, a polygon layer's single buildings in the grid's pixels. A raster has none."""
+    found = {}
+    for key, parts in side.polygons.items() if isinstance(side, VectorLabels) else ():
+        code = codes.get(key, NODATA)
+        if code != NODATA and LandClass(code, tally.names[code], "").is_a("building"):
+            found[code] = np.concatenate([in_pixels(part, grid) for part in parts])
+    return found
 
 
 def _codes(side: Map, tally: Tally, special: Mapping[str, int]) -> dict[str, int]:

@@ -1,15 +1,15 @@
 """Counting agreement between a map and a reference, block by block."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from landtrace.accuracy.objects import SIZE_EDGES, count_objects
+from landtrace.accuracy.objects import COUNTS, SIZE_EDGES, count_objects, single_objects
 from landtrace.accuracy.scores import Counts, confusion_of
 from landtrace.core.progress import Progress
 from landtrace.core.threads import helpers, read_ahead
@@ -28,10 +28,14 @@ Bytes = NDArray[np.uint8]
 
 @dataclass(frozen=True)
 class Side:
-    """The map or the reference, with the codes to read it by."""
+    """The map or the reference, with the codes to read it by.
+
+    `singles` has, by code, the polygons that count as objects in place of connected regions.
+    """
 
     labels: PlacedLabels
     codes: Codes
+    singles: Mapping[int, NDArray[Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Tally:
         self.names = names
         self.confusion = np.zeros((len(names),) * 2, np.int64)
         self.boundaries = np.zeros((len(names), 2), np.int64)  # intersection, union
-        self.objects = np.zeros((len(names), 4, len(SIZE_EDGES) - 1), np.int64)
+        self.objects = np.zeros((len(names), len(COUNTS), len(SIZE_EDGES) - 1))
         self.unmapped = 0
         self.square_metres = 0.0
         self._codebook = np.zeros(256, np.uint8)
@@ -112,6 +116,10 @@ class Tally:
                 np.concatenate([r[r.codes == index + 1].geometries for r in side])
                 for side in regions
             )
+            if index in true.singles:
+                true_objects = single_objects(true.singles[index], true_objects, area)
+            if index in found.singles:
+                found_objects = single_objects(found.singles[index], found_objects, area)
             self.objects[index] += count_objects(true_objects, found_objects, pixel_area or 1)
         return pictures[0], pictures[1]
 

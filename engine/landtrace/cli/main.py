@@ -31,6 +31,7 @@ app = typer.Typer(
 
 VECTOR_FORMATS = ".gpkg, .fgb, .geojson or .shp"
 MODEL_HELP = "mfpinet, msnet, dino, or a .safetensors or .onnx file."
+SPLIT_HELP = "Divide buildings along the boundaries of these parcels."
 DATA_HELP = "Rasters with --labels, folders with images/ and masks/, or a known data set's folder."
 LABELS_HELP = (
     "Polygons of one class, polygons with a class field, or a label raster. May be repeated."
@@ -45,7 +46,7 @@ def _argument(metavar: str, help: str) -> Any:
     return typer.Argument(metavar=metavar, help=help)
 
 
-def _aoi(help: str) -> Any:
+def _polygons(help: str) -> Any:
     return typer.Option(metavar="FILE[:LAYER]", help=help)
 
 
@@ -90,7 +91,8 @@ def segment(
         Path | None, typer.Option(metavar="P.tif", help="Also write each class's probability.")
     ] = None,
     model: Annotated[str, typer.Option(metavar="NAME|FILE", help=MODEL_HELP)] = DEFAULT_MODEL,
-    aoi: Annotated[str | None, _aoi("Map only inside these polygons.")] = None,
+    aoi: Annotated[str | None, _polygons("Map only inside these polygons.")] = None,
+    split_by: Annotated[str | None, _polygons(SPLIT_HELP)] = None,
     **options: Any,
 ) -> Result:
     """Map imagery to a class raster and polygons."""
@@ -101,6 +103,7 @@ def segment(
         probabilities=probabilities,
         model=model,
         aoi=aoi,
+        split_by=split_by,
         **options,
     )
 
@@ -110,10 +113,17 @@ def segment(
 def vectorise(
     raster: Annotated[str, _argument("CLASSES.tif", "Any class raster.")],
     output: Annotated[Path, _output("OUT.gpkg", f"The polygons to write: {VECTOR_FORMATS}.")],
+    imagery: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PHOTO", help="The photo, whose edges give buildings their directions."
+        ),
+    ] = None,
+    split_by: Annotated[str | None, _polygons(SPLIT_HELP)] = None,
     **options: Any,
 ) -> Result:
     """Turn a class raster into polygons."""
-    return landtrace.vectorise(raster, output, **options)
+    return landtrace.vectorise(raster, output, imagery=imagery, split_by=split_by, **options)
 
 
 @app.command()
@@ -126,7 +136,7 @@ def assess(
     report: Annotated[
         Path | None, typer.Option(metavar="R.html", help="Also write a report.")
     ] = None,
-    aoi: Annotated[str | None, _aoi("Score only inside these polygons.")] = None,
+    aoi: Annotated[str | None, _polygons("Score only inside these polygons.")] = None,
     split: Annotated[
         str,
         typer.Option(metavar="NAME", help="The official split of a data set: train, val or test."),
@@ -143,7 +153,9 @@ def compare(
     found: Annotated[str, _argument("FOUND", "The buildings that were mapped, as FILE[:LAYER].")],
     register: Annotated[str, _argument("REGISTER", "The buildings on record, as FILE[:LAYER].")],
     output: Annotated[Path, _output("CHANGES.gpkg", f"The changes to write: {VECTOR_FORMATS}.")],
-    aoi: Annotated[str | None, _aoi("Compare only inside these polygons, or this raster.")] = None,
+    aoi: Annotated[
+        str | None, _polygons("Compare only inside these polygons, or this raster.")
+    ] = None,
     **options: Any,
 ) -> Result:
     """List the buildings that are new, missing or changed."""

@@ -69,6 +69,13 @@ class Assessment:
             lines.append(name.ljust(width) + cells(*(row[key] for key in keys), objects))
         means = {"mIoU": self.miou, "mF1": self.mf1, "OA (PA)": self.oa, "MPA": self.mpa}
         lines.append(", ".join(f"{name} {cells(value).strip()}" for name, value in means.items()))
+        for name, row in self.classes.items():
+            if (found := row["objects"]) and found["position_error_m"] is not None:
+                lines.append(
+                    f"{name}: outlines lie {found['position_error_m']:.2f} m off; of"
+                    f" {found['reference']:,}, {found['merged']:,} are merged and"
+                    f" {found['split']:,} split"
+                )
         if self.unknown_classes:
             lines.append(
                 f"Not scored, as the map has no such class: {', '.join(self.unknown_classes)}"
@@ -170,7 +177,8 @@ def _result(
     scores = pixel_scores(tally.confusion, tally.names, ignored | unknown | unscored)
     for index, (name, row) in enumerate(scores["classes"].items()):
         row["boundary_iou"] = ratio(*tally.boundaries[index])
-        row["objects"] = None if name == BACKGROUND else object_scores(tally.objects[index])
+        objects = object_scores(tally.objects[index], in_metres=tally.square_metres > 0)
+        row["objects"] = None if name == BACKGROUND else objects
         if name in ignored | unknown:
             row |= {key: None for key in row if not key.endswith("_pixels")}
     if tally.unmapped:

@@ -28,13 +28,14 @@ from landtrace.jobs.verb import Locations, listed, verb
 from landtrace.legend import BACKGROUND, LandClass
 from landtrace.models.card import Card, model_path
 from landtrace.models.open import read_card
-from landtrace.options import DEFAULT_MODEL, SegmentOptions
+from landtrace.options import DEFAULT_MODEL, SegmentOptions, ShapeOptions
 from landtrace.raster import classmap
 from landtrace.raster.scene import Scene
 from landtrace.raster.source import gdal_settings
 from landtrace.raster.write import RasterFile
 from landtrace.vector.io.area import AreaOfInterest, endangered_files, read_area
 from landtrace.vector.io.layers import Destination, WrittenLayer, plan_outputs
+from landtrace.vector.io.parcels import read_parcels
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +75,7 @@ def segment(
     probabilities: str | Path | None = None,
     model: str | Path = DEFAULT_MODEL,
     aoi: AreaOfInterest = None,
+    split_by: str | Path | None = None,
     progress: Progress = silent,
     **options: Any,
 ) -> Segmentation:
@@ -90,6 +92,7 @@ def segment(
         model: A starter's name, or a `.safetensors` or `.onnx` file.
         aoi: The area to map: a vector file as `FILE[:LAYER]`, or a shapely geometry or bounds
             (west, south, east, north) in the raster's CRS.
+        split_by: Parcels as `FILE[:LAYER]`, along whose boundaries buildings are divided too.
         progress: Called with a stage's name and the fraction of it that is done.
 
     Returns:
@@ -117,6 +120,8 @@ def segment(
         )
     mapped = [entry for entry in card.classes if entry.key != BACKGROUND]
     layers = plan_outputs(vectors, mapped) if vectors else {}
+    if split_by and not layers:
+        raise InputError("--split-by divides polygons. Give --vectors too.")
     locations = listed(inputs)
     if not locations:
         raise InputError("inputs is empty; expected at least one raster.")
@@ -132,7 +137,7 @@ def segment(
             scene.files, ground, scene.descriptions, tags, _for_blocks(settings), wanted
         )
         store = BlockStore(stack.enter_context(work_folder(output, job)))
-        outlines = endangered_files(aoi, [planned.layer for planned in layers])
+        outlines = endangered_files([aoi, split_by], [planned.layer for planned in layers])
         staging = stack.enter_context(Staging([*scene.files, *outlines, path], settings.overwrite))
         grid = scene.grid.cropped(plan.window)
         rasters = {"classes": stack.enter_context(RasterFile(output, grid, card.classes, staging))}
@@ -142,10 +147,22 @@ def segment(
             )
         vectoriser = None
         if layers:
+            from landtrace.inference.evidence import evidence_of
             from landtrace.vector.vectoriser import Vectoriser
 
+            evidence = evidence_of(scene, plan, store, card.outline)
+            parcels = read_parcels(split_by, scene.grid)
             vectoriser = stack.enter_context(
-                Vectoriser(layers, scene.grid, plan.blocks, settings, staging, card.pixel_size)
+                Vectoriser(
+                    layers,
+                    scene.grid,
+                    plan.blocks,
+                    settings,
+                    staging,
+                    card.pixel_size,
+                    evidence,
+                    parcels,
+                )
             )
         ids = tuple(entry.id for entry in card.classes)
         codebook = vectoriser.codebook() if vectoriser else None
@@ -188,7 +205,10 @@ def segment(
 
 def _for_blocks(options: SegmentOptions) -> SegmentOptions:
     """The options less those that a stopped job may go on without, such as its device."""
-    return replace(options, device="auto", compile="auto", scheduler=None, overwrite=False)
+    free = ["device", "compile", "scheduler", "overwrite", "min_confidence"]
+    free += [name for name, _, _ in ShapeOptions.described()]
+    defaults: dict[str, Any] = dict.fromkeys(free)
+    return replace(options, **defaults)
 
 
 def _start(task: Task, progress: Progress) -> tuple[Execution, list[Worker], str]:

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,18 +17,21 @@ from landtrace.errors import InputError
 from landtrace.jobs.verb import verb
 from landtrace.legend import BACKGROUND, NODATA, LandClass, legend
 from landtrace.options import VectoriseOptions
+from landtrace.raster.backdrop import Backdrop
 from landtrace.raster.classes import MAX_CLASSES, ClassRaster
 from landtrace.raster.classmap import MODEL_PIXEL_SIZE
 from landtrace.raster.grid import Box
 from landtrace.raster.source import Source, gdal_settings
+from landtrace.vector.io.area import endangered_files
 from landtrace.vector.io.layers import Destination, WrittenLayer, plan_outputs
+from landtrace.vector.io.parcels import read_parcels
 from landtrace.vector.polygonise.block import TracedBlock
+from landtrace.vector.regularise.evidence import Evidence
 from landtrace.vector.vectoriser import Vectoriser
 
 log = logging.getLogger(__name__)
 
 BLOCK_PIXELS = 2**22
-BLOCK_WIDTH = 2048
 STRIP_HEIGHT = 256
 
 
@@ -44,13 +48,21 @@ class Vectorisation:
 
 @verb(VectoriseOptions)
 def vectorise(
-    raster: str | Path, output: Destination, *, progress: Progress = silent, **options: Any
+    raster: str | Path,
+    output: Destination,
+    *,
+    imagery: str | Path | None = None,
+    split_by: str | Path | None = None,
+    progress: Progress = silent,
+    **options: Any,
 ) -> Vectorisation:
     """Turn a class raster's regions into polygons.
 
     Args:
         raster: Any raster with one band of whole numbers.
         output: The polygons to write: `.gpkg`, `.fgb`, `.geojson` or `.shp`.
+        imagery: The photo, whose edges give each building its direction.
+        split_by: Parcels as `FILE[:LAYER]`, along whose boundaries buildings are divided.
         progress: Called with a stage's name and the fraction of it that is done.
 
     Returns:
@@ -69,23 +81,27 @@ def vectorise(
     """
     started = time.monotonic()
     settings = VectoriseOptions(**options)
-    with (
-        gdal_settings(),
-        Source(raster) as source,
-        Staging(source.files(), settings.overwrite) as staging,
-    ):
+    with gdal_settings(), Source(raster) as source, ExitStack() as stack:
         classmap = ClassRaster(source, settings.classes)
-        grid = source.grid(settings.crs)
+        grid = source.grid(settings.crs, settings.pixel_size)
         layers = plan_outputs(output, _classes(classmap, settings))
         if math.isnan(grid.ground_size[0]):
             log.warning(
                 "The raster has no usable CRS, so areas are unknown and nothing is dropped."
             )
-        striped = source.dataset.block_shapes[0][1] >= grid.width
-        width = min(grid.width, 2**17 if striped else BLOCK_WIDTH)
-        blocks = list(grid.box.split(max(STRIP_HEIGHT, BLOCK_PIXELS // width // 256 * 256), width))
-        tolerance = float(source.dataset.tags().get(MODEL_PIXEL_SIZE) or 0)
-        with Vectoriser(layers, grid, blocks, settings, staging, tolerance) as vectoriser:
+        inputs = [*source.files(), *endangered_files(split_by, [out.layer for out in layers])]
+        evidence = Evidence()
+        if imagery:
+            photo = stack.enter_context(Source(imagery))
+            inputs += photo.files()
+            evidence = Evidence(photo=Backdrop(photo, grid).read)
+        staging = stack.enter_context(Staging(inputs, settings.overwrite))
+        blocks = source.scan(BLOCK_PIXELS, STRIP_HEIGHT)
+        model_pixel_size = float(source.dataset.tags().get(MODEL_PIXEL_SIZE) or 0)
+        parcels = read_parcels(split_by, grid)
+        with Vectoriser(
+            layers, grid, blocks, settings, staging, model_pixel_size, evidence, parcels
+        ) as vectoriser:
             codes = {entry.id: code for code, entry in enumerate(vectoriser.classes, 1)}
             as_stored = source.dataset.dtypes[0] == "uint8" and not classmap.masked
             codebook = np.arange(256, dtype=np.uint8)

@@ -20,7 +20,7 @@ from landtrace.raster.grid import Box, Grid
 from landtrace.style import polygon_style
 from landtrace.vector.io.layers import VectorOutput, WrittenLayer
 from landtrace.vector.io.spool import Spool
-from landtrace.vector.io.write import Layer, VectorFile
+from landtrace.vector.io.write import Layer, VectorFile, wkb_column
 from landtrace.vector.outlines import Geometries
 from landtrace.vector.polygonise.block import TracedBlock
 from landtrace.vector.polygonise.join import Joiner
@@ -137,14 +137,12 @@ class Vectoriser:
         outlines = features.outlines
         count = len(features)
         areas = features.pixel_areas * outlines.measures()[0]
-        wkb, starts = replace(outlines, points=self._grid.to_map(outlines.points)).wkb()
-        buffers = [None, pa.py_buffer(starts), pa.py_buffer(wkb)]
         columns = [
             pa.repeat(entry.name, count),
             pa.array(areas, mask=np.isnan(areas)),
             pa.array(features.confidence.round(3), mask=features.confidence == 0),
             pa.array([shape.name.lower() for shape in Shape]).take(features.shapes),
-            pa.Array.from_buffers(pa.large_binary(), count, buffers),
+            wkb_column(replace(outlines, points=self._grid.to_map(outlines.points))),
         ]
         self._spools[entry].add(columns, features.keys)
 

@@ -66,6 +66,8 @@ def load_data(
     """Read the images into `scratch`, check their labels, and split them."""
     everything = [*images, *val_images]
     labels = [image.labels for image in everything if image.labels]
+    if not labels:
+        raise InputError(f"{images[0].location} has no labels. Give them with --labels.")
     classes = choose_classes(labels, original.classes if original else (), recipe.data.background)
     pixel_size = (
         original.pixel_size if original else recipe.model.pixel_size or usual_pixel_size(images)

@@ -162,6 +162,6 @@ def _check_new_class(index: int, classes: Classes, maps: Sequence[_Maps], backgr
         old = classes.classes[int(counts.argmax())].name
         raise InputError(
             f"{classes.origins[index]} would teach a new class {new!r}, after its layer's name, but"
-            f" the model takes {counts.max() / len(under):.0%} of it for {old}. Say which is meant:"
-            f" give --labels as {old}=FILE or as {new}=FILE."
+            f" the model takes {counts.max() / len(under):.0%} of it for {old}. Say which is meant,"
+            f" in a field named class, or by giving --labels as {old}=FILE or as {new}=FILE."
         )

@@ -53,7 +53,7 @@ class Spool:
                     table = pa.Table.from_batches(held)
                     keys = table["key"].to_numpy()
                     ready = int(np.count_nonzero(keys < limit))
-                    table = table.take(keys.argsort())
+                    table = table.take(keys.argsort(kind="stable"))
                     yield from table[:ready].drop_columns("key").to_batches(FLUSH)
                     held = table[ready:].to_batches()
                     flush_at = FLUSH + 2 * (len(keys) - ready)

@@ -33,19 +33,14 @@ def augment(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Windows (N, bands, W, W) from 0 to 1, with their labels and targets, to crops of side `crop`.
 
-    `targets` are any planes that move with the pixels, and start with one for each of the
-    classes, whose `keys` are given. Nothing here waits for the device, so a CUDA graph can hold it.
+    `targets` are any planes that move with the pixels, and `keys` are the classes'. Nothing here
+    waits for the device, so a CUDA graph can hold it.
     """
     rand = BatchRandom(pixels)
     if table.warp or table.flips or table.turns:
         pixels, labels, targets = _move(pixels, labels, targets, crop, table, rand)
     if pixels.shape[1] == 3:
-        before = labels
-        pixels, labels = _change_ground(pixels, labels, table, keys, rand)
-        if table.ponds or table.halls:
-            targets = torch.where(
-                (labels != before)[:, None], one_hot(labels, targets.shape[1]), targets
-            )
+        pixels = _change_ground(pixels, labels, table, keys, rand)
     return _change_camera(pixels, table, rand).clamp(0, 1), labels, targets
 
 
@@ -74,16 +69,10 @@ def _move(
 
 def _change_ground(
     pixels: Tensor, labels: Tensor, table: AugmentationTable, keys: Sequence[str], rand: BatchRandom
-) -> tuple[Tensor, Tensor]:
+) -> Tensor:
     def of(key: str) -> Tensor:
         return labels[:, None] == keys.index(key)
 
-    if table.ponds and "water" in keys and BACKGROUND in keys:
-        pixels, pasted = pasting.pond(pixels, of(BACKGROUND), table.ponds, rand)
-        labels = labels.masked_fill(pasted[:, 0], keys.index("water"))
-    if table.halls and "building" in keys and BACKGROUND in keys:
-        pixels, pasted = pasting.hall(pixels, of(BACKGROUND) | of("building"), table.halls, rand)
-        labels = labels.masked_fill(pasted[:, 0], keys.index("building"))
     if table.repaint:
         pixels = ground.repaint(pixels, table.repaint, rand)
     if table.seasons:
@@ -94,7 +83,7 @@ def _change_ground(
         pixels = ground.reroof(pixels, of("building"), table.roofs, rand)
     if table.silt and "water" in keys:
         pixels = ground.silt(pixels, of("water"), table.silt, rand)
-    return pixels, labels
+    return pixels
 
 
 def _change_camera(pixels: Tensor, table: AugmentationTable, rand: BatchRandom) -> Tensor:
