@@ -4,9 +4,11 @@ import torch
 import landtrace
 from landtrace.core.threads import in_background
 from landtrace.models.file import load_model
+from landtrace.options import DeviceOptions
 from landtrace.runtime.batching import Runtime
-from landtrace.runtime.device import Device
+from landtrace.runtime.device import Device, choose_devices
 from landtrace.runtime.fusion import rewrite
+from landtrace.runtime.fusion.compiling import require_agreement
 from landtrace.runtime.orientation import Orientation
 from landtrace.runtime.predictor import TorchPredictor
 
@@ -60,14 +62,21 @@ def test_tiles_that_overflow_half_precision_are_redone_in_float32(caplog):
     assert "redone in float32" in caplog.text
 
 
-@pytest.mark.parametrize("fault", ["wrong", "refused"])
+@pytest.mark.parametrize("fault", ["wrong", "refused", "operator missing", "missing when built"])
 def test_fused_kernels_that_fail_on_this_computer_are_not_used(fault, monkeypatch, caplog):
     def probabilities():
         model, device = load_model("msnet"), Device(CPU, torch.float32)
         return predict(Runtime(model.card, TorchPredictor(model.network, device), device))
 
     class Faulty(torch.nn.Sequential):
+        def __init__(self, *layers):
+            super().__init__(*layers)
+            if fault == "missing when built":
+                self.operator = torch.ops.mkldnn.no_such_operator
+
         def forward(self, x):
+            if fault == "operator missing":
+                return torch.ops.mkldnn.no_such_operator(x)
             if fault == "refused":
                 raise RuntimeError("unable to find an engine")
             return super().forward(x) + 1
@@ -79,6 +88,23 @@ def test_fused_kernels_that_fail_on_this_computer_are_not_used(fault, monkeypatc
     assert "slower kernels" in caplog.text
 
 
+@pytest.mark.parametrize("shift", [(0, 1), (0, -2), (2, 0), (2, 2)])
+def test_a_smooth_map_that_is_shifted_does_not_pass_for_the_same(shift):
+    generator = torch.Generator().manual_seed(0)
+    knots = torch.randn(1, 3, 4, 4, generator=generator)
+    logits = torch.nn.functional.interpolate(knots, 104, mode="bicubic")
+    logits[:, 0] += 8
+    wanted = logits[..., 4:-4, 4:-4]
+    require_agreement(wanted.bfloat16().float().softmax(1), wanted.softmax(1))
+    with pytest.raises(RuntimeError, match="other results"):
+        require_agreement(logits.roll(shift, (2, 3))[..., 4:-4, 4:-4].softmax(1), wanted.softmax(1))
+
+
+def test_a_torch_without_the_private_bfloat16_query_runs_in_float32(monkeypatch):
+    monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
+    assert choose_devices(DeviceOptions(device="cpu")) == [Device(CPU, torch.float32)]
+
+
 @pytest.mark.parametrize("grey", [-2.0, 0.0, 2.0])
 @torch.inference_mode()
 def test_an_even_first_tile_does_not_cost_the_fast_path(grey, caplog):
@@ -87,13 +113,13 @@ def test_an_even_first_tile_does_not_cost_the_fast_path(grey, caplog):
     assert "slower kernels" not in caplog.text
 
 
-def test_tiles_in_several_lanes_keep_their_order_and_the_thread_count():
+def test_tiles_in_several_batches_in_flight_keep_their_order_and_the_thread_count():
     model, device, threads = (
         load_model("msnet"),
         Device(CPU, torch.float32),
         torch.get_num_threads(),
     )
     predictor = TorchPredictor(model.network, device)
-    one, three = (predict(Runtime(model.card, predictor, device, lanes)) for lanes in (1, 3))
+    one, three = (predict(Runtime(model.card, predictor, device, count)) for count in (1, 3))
     assert (one - three).abs().max() < 1e-5 < (one[0] - one[-1]).abs().max()
     assert in_background(torch.get_num_threads).result() == torch.get_num_threads() == threads

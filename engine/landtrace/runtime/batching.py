@@ -36,10 +36,14 @@ class Predictor(Protocol):
 
 
 class Runtime:
-    """Feeds a predictor batches that are sized to the device, in several `lanes` at once."""
+    """Feeds a predictor batches that are sized to the device, with so many `in_flight` at once."""
 
-    def __init__(self, card: Card, predictor: Predictor, device: Device, lanes: int = 1) -> None:
-        self.device, self._predictor, self._lanes = device, predictor, lanes
+    def __init__(
+        self, card: Card, predictor: Predictor, device: Device, in_flight: int = 1
+    ) -> None:
+        self.device = device
+        self._predictor = predictor
+        self._in_flight = in_flight
         self._standardise = Standardiser(card).to(device.where)
         self.batch_sizes: dict[tuple[int, ...], int] = {}
 
@@ -53,20 +57,21 @@ class Runtime:
 
         The tiles have one shape, and are taken a few batches ahead.
         """
-        batches, threads = self._batches(iter(tiles)), torch.get_num_threads()
+        batches = self._batches(iter(tiles))
+        threads = torch.get_num_threads()
         first = list(islice(batches, 2))
-        if len(first) < 2 or self._lanes == 1:
+        if len(first) < 2 or self._in_flight == 1:
             for batch in chain(first, batches):
                 yield from self._fitting(batch, views)
             return
 
-        def lane(batch: Sequence[Tile]) -> Sequence[Tensor]:
+        def on_own_cores(batch: Sequence[Tile]) -> Sequence[Tensor]:
             if torch.get_num_threads() == threads > 1:  # it holds for the calling thread
-                torch.set_num_threads(max(1, threads // self._lanes))
+                torch.set_num_threads(max(1, threads // self._in_flight))
             return self._fitting(batch, views)
 
         try:
-            with read_ahead(lane, chain(first, batches), self._lanes) as results:
+            with read_ahead(on_own_cores, chain(first, batches), self._in_flight) as results:
                 yield from chain.from_iterable(results)
         finally:
             torch.set_num_threads(threads)  # and for threads that start later
@@ -103,10 +108,11 @@ class Runtime:
                 size = self.batch_sizes[shape] = min(self.batch_sizes[shape], len(tiles) // 2)
                 log.info("The GPU ran out of memory; going on with batches of %d.", size)
         parts = (tiles[start : start + size] for start in range(0, len(tiles), size))
-        return [odds for part in parts for odds in self._fitting(part, views)]
+        return list(chain.from_iterable(self._fitting(part, views) for part in parts))
 
     def _batch(self, tiles: Sequence[Tile], views: Sequence[Orientation]) -> Tensor:
-        pixels, masks = torch.stack([tile[0] for tile in tiles]), [tile[1] for tile in tiles]
+        pixels = torch.stack([tile[0] for tile in tiles])
+        masks = [tile[1] for tile in tiles]
         valid = None
         if any(mask is not None for mask in masks):
             full = torch.ones(pixels.shape[2:], dtype=torch.bool, device=pixels.device)

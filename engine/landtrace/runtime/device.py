@@ -84,5 +84,6 @@ def _half_type(device: torch.device) -> torch.dtype:
         tensor_cores = torch.cuda.get_device_capability(device) >= (7, 0)
         gains = tensor_cores and "GTX 16" not in torch.cuda.get_device_name(device)
         return torch.float16 if gains else torch.float32
-    native = torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+    has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", None)  # torch has no public way
+    native = has_bfloat16 and has_bfloat16() and torch.backends.mkldnn.is_available()
     return torch.bfloat16 if native else torch.float32

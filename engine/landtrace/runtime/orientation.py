@@ -34,4 +34,5 @@ def upright(grid: Grid) -> Orientation:
     a, b, _, d, e, _ = grid.transform[:6]
     transposed = abs(b) + abs(d) > abs(a) + abs(e)
     east_per_column, north_per_row = (b, d) if transposed else (a, e)
-    return Orientation(transposed, (-2,) * (north_per_row > 0) + (-1,) * (east_per_column < 0))
+    backwards = {-2: north_per_row > 0, -1: east_per_column < 0}
+    return Orientation(transposed, tuple(axis for axis in backwards if backwards[axis]))

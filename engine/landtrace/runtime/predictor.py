@@ -14,7 +14,13 @@ from torch.nn import functional
 from landtrace.errors import LandtraceError
 from landtrace.networks import Network
 from landtrace.runtime.device import Device
-from landtrace.runtime.fusion.compiling import Compiler, Forward, require_agreement
+from landtrace.runtime.fusion.compiling import (
+    EXACT_TOLERANCE,
+    TOLERANCE,
+    Compiler,
+    Forward,
+    require_agreement,
+)
 from landtrace.runtime.fusion.cuda_graph import CudaGraph
 from landtrace.runtime.fusion.rewrite import fused, moved
 from landtrace.runtime.transfer import download
@@ -25,6 +31,8 @@ HEADROOM = 400 * 2**20
 """The bytes of a GPU that reading ahead and blending a block need."""
 PROBE = 96
 """The side of the part of a tile that the fast path is checked on, on the CPU."""
+KERNEL_FAULTS = (RuntimeError, AttributeError, TypeError, ImportError)
+"""How a kernel fails that a driver refuses, or whose private operator torch has changed."""
 
 
 class TorchPredictor:
@@ -36,7 +44,10 @@ class TorchPredictor:
         self._lock = threading.Lock()
         self._checked = False
         self._float32: Forward | None = None
-        self._fast = self._prepared(device, fused)
+        try:
+            self._fast = self._prepared(device, fused)
+        except KERNEL_FAULTS as error:
+            self._fast = self._fallback(error)
         if device.where.type == "cuda":
             self._fast = _OnGpu(self._fast, Compiler(network, device.where), device.where)
 
@@ -62,14 +73,21 @@ class TorchPredictor:
         """Fused kernels differ with the hardware and its drivers, so they must prove themselves."""
         probe = batch if batch.is_cuda else _roughened(batch[:1, :, :PROBE, :PROBE])
         plain = self._prepared(self._device, moved)
+        exact = self._device.dtype == torch.float32 and not batch.is_cuda
         try:
             self._fast(probe)  # a GPU records now, and replays next
-            require_agreement(self._fast(probe)[:1], plain(probe[:1]))
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError as error:
-            log.warning("Going on with slower kernels: %s", str(error).splitlines()[0])
-            self._fast = plain
+            require_agreement(
+                self._fast(probe)[:1], plain(probe[:1]), EXACT_TOLERANCE if exact else TOLERANCE
+            )
+        except KERNEL_FAULTS as error:
+            self._fast = self._fallback(error)
+
+    def _fallback(self, error: Exception) -> Forward:
+        """The plain network, in place of kernels that failed for any reason but lack of memory."""
+        if isinstance(error, torch.OutOfMemoryError):
+            raise error
+        log.warning("Going on with slower kernels: %s", str(error).partition("\n")[0])
+        return self._prepared(self._device, moved)
 
     def _redo(self, batch: Tensor) -> Tensor:
         with self._lock:
@@ -95,7 +113,8 @@ class _OnGpu:
     """
 
     def __init__(self, forward: Forward, compiler: Compiler, device: torch.device) -> None:
-        self.expected, self.compiling = 0.0, "never"
+        self.expected = 0.0
+        self.compiling = "never"
         self._forward, self._compiler, self._device = forward, compiler, device
         self._lock = threading.Lock()
         self._shape: tuple[int, ...] = (0,)
@@ -121,11 +140,13 @@ class _OnGpu:
                     torch.empty(HEADROOM, dtype=torch.uint8, device=self._device)
                 return probabilities
             except torch.OutOfMemoryError:
-                self._replay, self._shape = CudaGraph(self._forward, self._device), (0,)
+                self._replay = CudaGraph(self._forward, self._device)
+                self._shape = (0,)
                 raise
 
     def _start(self, forward: Forward, batch: Tensor) -> None:
-        self._replay, self._shape = CudaGraph(forward, self._device), tuple(batch.shape)
+        self._replay = CudaGraph(forward, self._device)
+        self._shape = tuple(batch.shape)
         self._compiled = forward is not self._forward
 
     def _reconsider(self, batch: Tensor) -> None:

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -22,15 +23,27 @@ COLD_SECONDS, CACHED_SECONDS = 0.2, 0.04
 LEAST_SECONDS = 5
 TOLERANCE = 0.1
 """Half precision moves log-probabilities by a far smaller share than this."""
+EXACT_TOLERANCE = 0.01
+"""The same for float32 on the CPU, where only the order of sums differs."""
 
 
-def require_agreement(found: Tensor, wanted: Tensor) -> None:
-    """Raise RuntimeError if a faster way gives other probabilities.
+def require_agreement(found: Tensor, wanted: Tensor, tolerance: float = TOLERANCE) -> None:
+    """Raise RuntimeError if a faster way gives other probabilities (N, classes, H, W).
 
     Their logarithms are compared, which tells them apart even where one class is all but certain.
+    A smooth map is close to a shifted copy of itself, so it must also fit best where it is.
     """
-    found, wanted = (odds.clamp(min=1e-30).log() for odds in (found, wanted))
-    if wanted.isfinite().all() and not (found - wanted).abs().mean() < -TOLERANCE * wanted.mean():
+    found, wanted = (values.float().clamp(min=1e-30).log() for values in (found, wanted))
+    if not wanted.isfinite().all():
+        return
+
+    def error(down: int, across: int) -> Tensor:
+        shifted = wanted.roll((down, across), (-2, -1))
+        return (found - shifted)[..., 1:-1, 1:-1].abs().mean()
+
+    close = (found - wanted).abs().mean() < -tolerance * wanted.mean()
+    best_shifted = min(error(*shift) for shift in product((-1, 0, 1), repeat=2) if any(shift))
+    if not close or best_shifted < 0.9 * error(0, 0):
         raise RuntimeError("the faster kernels give other results on this computer")
 
 
@@ -52,12 +65,12 @@ class Compiler:
         """The compiled function, tried on `batch`, or None if that fails."""
         log.info("Compiling the network for this GPU. The first time, that takes a few minutes.")
         try:
-            receipt = self._cache_marker(batch)
-            receipt.parent.mkdir(parents=True, exist_ok=True)
-            os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(receipt.parent)
+            marker = self._cache_marker(batch)
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(marker.parent)
             fast = torch.compile(forward, dynamic=False, fullgraph=True)
             require_agreement(fast(batch), forward(batch))
-            receipt.touch()
+            marker.touch()
         except Exception as error:  # the compiler's errors share no narrower base
             log.warning("Going on uncompiled: %s", str(error).strip().split("\n")[0])
             self.available = False

@@ -47,7 +47,8 @@ class CudaGraph(Generic[Result]):
 
     def _call_and_record(self, slots: list[Tensor]) -> Result:
         """The call lets the libraries plan their work; recording then runs nothing."""
-        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        stream = torch.cuda.Stream()
+        graph = torch.cuda.CUDAGraph()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             result = self._function(*slots)

@@ -15,14 +15,15 @@ ALIGNMENT = 8
 DENSE_WIDTH = 64
 """Up to this width, a GPU does a grouped convolution quicker as a full one."""
 WINOGRAD_WIDTH, WINOGRAD_THREADS = 32, 4
-"""Winograd's transforms run on one thread, so they pay from this width, up to so many a lane."""
+"""Winograd's transforms run on one thread, so they pay from this width, up to so many a batch."""
 ONEDNN_WIDTH = 2048
 """From this width, oneDNN's AVX2 kernel can take four times as long as a matrix product."""
 
 
 def convolution(conv: nn.Conv2d, activation: nn.Module) -> nn.Module:
     """`activation(conv(x))` for channels-last maps, on the device and in the type of `conv`."""
-    kind, dtype = ACTIVATIONS.get(type(activation)), conv.weight.dtype
+    kind = ACTIVATIONS.get(type(activation))
+    dtype = conv.weight.dtype
     pointwise = conv.kernel_size == conv.stride == (1, 1) and conv.groups == 1
     if kind and conv.weight.is_cuda:
         if pointwise and conv.in_channels % ALIGNMENT == conv.out_channels % ALIGNMENT == 0:
@@ -80,7 +81,9 @@ class _OneDnn(nn.Module):
         self._packed: tuple[torch.Size, Tensor] | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        conv, packed, ops = self._conv, self._packed, torch.ops.mkldnn
+        conv = self._conv
+        packed = self._packed
+        ops = torch.ops.mkldnn
         geometry = conv.padding, conv.stride, conv.dilation, conv.groups
         if packed is None or packed[0] != x.shape:
             weight = ops._reorder_convolution_weight(conv.weight, *geometry, x.shape)
@@ -120,13 +123,14 @@ class _CuDnn(nn.Module):
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
-        weight, self._groups = conv.weight.detach(), conv.groups
+        weight = conv.weight.detach()
+        self._groups = conv.groups
         if conv.groups > 1 and conv.in_channels <= DENSE_WIDTH:
             own = torch.eye(conv.groups).to(weight)[:, None, :, None, None, None]
             weight = (weight.unflatten(0, (conv.groups, -1))[:, :, None] * own).flatten(2, 3)
-            weight, self._groups = weight.flatten(0, 1), 1
-        self._spare = -conv.in_channels % ALIGNMENT if conv.in_channels < ALIGNMENT else 0
-        self._spare *= self._groups == 1
+            weight = weight.flatten(0, 1)
+            self._groups = 1
+        self._spare = max(0, ALIGNMENT - conv.in_channels) if self._groups == 1 else 0
         weight = functional.pad(weight, (0, 0, 0, 0, 0, self._spare))
         self._weight = weight.contiguous(memory_format=torch.channels_last)
         self._bias = conv.get_parameter("bias")

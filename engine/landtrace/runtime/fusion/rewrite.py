@@ -48,7 +48,8 @@ def _as_convolutions(unit: ShuffleUnit) -> nn.Module:
     half = enter.in_channels
     first, second = (ConvNorm(2 * half, 2 * half, side).eval().to(enter.weight) for side in (1, 3))
     (one, one_bias), (two, two_bias) = (_zeroed(layer) for layer in (first, second))
-    mix, same = leave.weight[:, :, 0, 0], torch.eye(half).to(one)
+    mix = leave.weight[:, :, 0, 0]
+    same = torch.eye(half).to(one)
     one[:half, :half, 0, 0] = two[0::2, :half, 1, 1] = same
     one[half:, half:], one_bias[half:] = enter.weight, enter.get_parameter("bias")
     two[1::2, half:] = mix[..., None, None] * depthwise.get_parameter("weight")[:, 0]

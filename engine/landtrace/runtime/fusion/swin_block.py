@@ -41,7 +41,8 @@ class WindowBlock(nn.Module):
         self._layout: _Layout | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        block, layout = self.block, self._layout
+        block = self.block
+        layout = self._layout
         size, height, width, channels = x.shape
         if layout is None or layout.size != (height, width):
             layout = self._layout = self._lay_out(x)
@@ -61,13 +62,15 @@ class WindowBlock(nn.Module):
         return out.view(size, height, width, channels)
 
     def _lay_out(self, x: Tensor) -> _Layout:
-        block, (height, width) = self.block, x.shape[1:3]
+        block = self.block
+        height, width = x.shape[1:3]
         rows, cols = block.window_size
         grid = torch.arange(height * width, device=x.device).view(height, width)
         grid = grid.roll([-shift for shift in block.shift_size], (0, 1))
         grid = functional.pad(grid, (0, -width % cols, 0, -height % rows), value=-1)
         tokens = grid.view(-1, rows, grid.shape[1] // cols, cols).permute(1, 3, 0, 2).flatten()
-        order, spare = tokens.argsort(), len(tokens) - height * width
+        order = tokens.argsort()
+        spare = len(tokens) - height * width
         bias = block.attn._get_rel_pos_bias().expand(len(tokens) // (rows * cols), -1, -1, -1)
         if (mask := block.get_attn_mask(x.new_empty(1, *grid.shape, 0))) is not None:
             bias = bias + mask[:, None]

@@ -6,6 +6,8 @@ terms, one matrix product a term mixes the channels, and the results become 4 by
 The loops run over flat arrays with unsigned indices, which lets the compiler vectorise them.
 """
 
+import math
+
 import numpy as np
 import torch
 from numpy import float32, uint64
@@ -37,18 +39,21 @@ class Winograd(nn.Module):
 
     def __init__(self, conv: nn.Conv2d, activation: str) -> None:
         super().__init__()
-        one_axis, taps = torch.tensor(KERNEL_TERMS), conv.weight.detach().permute(2, 3, 1, 0)
+        one_axis = torch.tensor(KERNEL_TERMS)
+        taps = conv.weight.detach().permute(2, 3, 1, 0)
         self._weights = torch.tensordot(torch.kron(one_axis, one_axis), taps.flatten(0, 1), 1)
         self._bias = conv.get_parameter("bias").detach().repeat(STEP).numpy()
         self._floor = float32(0 if activation == "relu" else -np.inf)
         self._gelu = activation == "gelu"
 
     def forward(self, x: Tensor) -> Tensor:
-        (size, _, height, width), (terms, inputs, outputs) = x.shape, self._weights.shape
+        size, _, height, width = x.shape
+        terms, inputs, outputs = self._weights.shape
         pixels = x.permute(0, 2, 3, 1).contiguous().numpy()
         out = x.new_empty(size, height, width, outputs)
-        patches = size * -(-height // STEP) * -(-width // STEP)
-        batch = -(-patches // -(-patches // PATCHES_AT_ONCE)) | 1
+        patches = size * math.ceil(height / STEP) * math.ceil(width / STEP)
+        rounds = math.ceil(patches / PATCHES_AT_ONCE)
+        batch = math.ceil(patches / rounds) | 1
         given, mixed = x.new_zeros(terms, batch, inputs), x.new_empty(terms, batch, outputs)
         for first in range(0, patches, batch):
             count = min(batch, patches - first)
@@ -107,7 +112,7 @@ def _to_pixels(
 def _place(shape: tuple[int, ...], patch: int, margin: int) -> tuple[int, int, int]:
     """A patch's first row and column in its image, and its first index in the flat batch."""
     _, height, width, channels = shape
-    rows, cols = -(-height // STEP), -(-width // STEP)
+    rows, cols = (height + STEP - 1) // STEP, (width + STEP - 1) // STEP
     top, left = patch // cols % rows * STEP - margin, patch % cols * STEP - margin
     return top, left, ((patch // (rows * cols) * height + top) * width + left) * channels
 
