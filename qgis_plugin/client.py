@@ -34,7 +34,9 @@ class Listener(Protocol):
 
 class _Worker:
     def __init__(self, python: Path, environment: Mapping[str, str], version: str) -> None:
-        self.key, self._version, self._ready = (python, dict(environment)), version, False
+        self.key = (python, dict(environment))
+        self._version = version
+        self._ready = False
         self._errors: deque[str] = deque(maxlen=80)
         command = [python, "-P", "-Xutf8", "-Xfaulthandler", "-m", "landtrace.cli.worker"]
         try:
@@ -91,14 +93,15 @@ class _Worker:
         self._ready = True
 
     def _died(self) -> EngineError:
-        code, said = self.child.process.returncode, "\n".join(self._errors)
+        code = self.child.process.returncode
+        said = "\n".join(self._errors)
         if not self._ready:
             last = self._errors[-1] if self._errors else f"exit code {code}"
             return EngineError(
                 f"The engine in {self.key[0]} did not start ({last}).", "Unusable", said
             )
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        hint = " The computer may have run out of memory." * (code == -9)
+        hint = " The computer may have run out of memory." if code == -9 else ""
         return EngineError(f"The engine crashed ({cause}).{hint}", "Crashed", said)
 
 
@@ -127,8 +130,9 @@ def run_job(
         worker.child.kill()
         raise
     # After a fault that the engine did not foresee, CUDA may be unusable in that process.
+    # Training leaves it with gigabytes of caches, which only its end gives back.
     close_workers()
-    if event.get("details"):
+    if event.get("details") or verb == "train":
         worker.child.kill()
     else:
         with _lock:

@@ -1,5 +1,6 @@
 """Processing parameters for the engine's options."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from qgis.core import (
@@ -20,17 +21,33 @@ from ..shared import options, tr
 POLYGONS = [Qgis.ProcessingSourceType.VectorPolygon]
 
 
+class Choice(QgsProcessingParameterEnum):
+    """A choice by its word, or by its number, which is what `qgis_process help` says to give."""
+
+    def checkValueIsAcceptable(self, value: Any, context: Any = None) -> bool:
+        return bool(super().checkValueIsAcceptable(_word(value, self.options()), context))
+
+    def clone(self) -> "Choice":
+        copy = Choice(self.name(), self.description(), self.options(), usesStaticStrings=True)
+        copy.fromVariantMap(self.toVariantMap())
+        return copy
+
+
+def _word(value: Any, choices: Sequence[str]) -> Any:
+    """The choice that has this number; any other value as it is."""
+    return {str(number): word for number, word in enumerate(choices)}.get(str(value), value)
+
+
 def parameter_for(
     name: str, option: options.Option, default: Any
 ) -> QgsProcessingParameterDefinition:
     """The option `tile_size` becomes the parameter `TILE_SIZE`."""
-    key, label = name.upper(), tr(option.label)
+    key = name.upper()
+    label = tr(option.label)
     if option.kind == "flag":
         return QgsProcessingParameterBoolean(key, label, default)
     if option.kind == "choice":
-        return QgsProcessingParameterEnum(
-            key, label, option.choices, defaultValue=default, usesStaticStrings=True
-        )
+        return Choice(key, label, option.choices, defaultValue=default, usesStaticStrings=True)
     if option.kind == "crs":
         return QgsProcessingParameterCrs(key, label, optional=True)
     if option.limits is None:
@@ -57,4 +74,5 @@ def value_of(
         return algorithm.parameterAsBoolean(parameters, key, context)
     if option.kind == "crs":
         return wkt_of(algorithm.parameterAsCrs(parameters, key, context))
-    return algorithm.parameterAsString(parameters, key, context).strip() or None
+    text = algorithm.parameterAsString(parameters, key, context).strip()
+    return _word(text, option.choices) or None

@@ -41,8 +41,10 @@ class RasterInput:
     """
 
     def __init__(self, layer: QgsRasterLayer) -> None:
-        provider, source = present(layer.dataProvider()), layer.source()
-        self.name, self.crs = layer.name(), layer.crs()
+        provider = present(layer.dataProvider())
+        source = layer.source()
+        self.name = layer.name()
+        self.crs = layer.crs()
         self._is_file = layer.providerType() == "gdal"
         self._pipe = QgsRasterPipe()
         self._pipe.set(provider.clone())
@@ -54,7 +56,9 @@ class RasterInput:
         tagged = {provider.sourceNoDataValue(b) for b in bands if provider.sourceHasNoDataValue(b)}
         in_use = tagged if provider.useSourceNoDataValue(1) else set()
         ranges = {(r.min(), r.max()) for b in bands for r in provider.userNoDataValues(b)}
-        values = {value for pair in ranges for value in pair} | {v for v in in_use if v == v}
+        values = {value for pair in ranges for value in pair} | {
+            v for v in in_use if not math.isnan(v)
+        }
         if ranges and len(values) == 1:
             self.options["nodata"] = values.pop()
         elif tagged and not in_use and not ranges:
@@ -95,13 +99,13 @@ class RasterInput:
             nuller.setNoData(band, provider.userNoDataValues(band))
         self._pipe.insert(1, nuller)
         path = QgsProcessingUtils.generateTempFilename("layer.tif", context)
-        writer, watcher = QgsRasterFileWriter(path), QgsRasterBlockFeedback()
+        writer = QgsRasterFileWriter(path)
+        watcher = QgsRasterBlockFeedback()
         writer.setMaxTileWidth(2048)
         writer.setMaxTileHeight(2048)
         options = ["TILED=YES", "COMPRESS=DEFLATE", "ZLEVEL=1", "BIGTIFF=IF_SAFER"]
-        (getattr(writer, "setCreationOptions", None) or writer.setCreateOptions)(
-            options
-        )  # renamed in 3.44
+        set_options = getattr(writer, "setCreationOptions", None) or writer.setCreateOptions
+        set_options(options)  # it was renamed in QGIS 3.44
         direct: Any = (Qt.ConnectionType.DirectConnection,)  # this thread runs no event loop
         feedback.canceled.connect(watcher.cancel, *direct)
         watcher.progressChanged.connect(feedback.setProgress, *direct)
@@ -143,7 +147,8 @@ class RasterInput:
             origin = whole
         else:
             width, height = self._units(wanted.center(), metres, context)
-            margin, origin = MARGIN * width, wanted
+            margin = MARGIN * width
+            origin = wanted
         around = wanted.buffered(margin).intersect(whole)
         left, right = (
             (x - origin.xMinimum()) / width for x in (around.xMinimum(), around.xMaximum())

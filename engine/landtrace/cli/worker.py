@@ -71,8 +71,10 @@ def main() -> None:
         try:
             request = inbox.get(timeout=IDLE_SECONDS)
         except queue.Empty:
-            if loading := sys.modules.get("landtrace.runtime.loading"):
-                loading.release_runtimes()
+            if "torch" in sys.modules:
+                from landtrace.runtime.loading import release_runtimes
+
+                release_runtimes()
             request = inbox.get()
         if request:
             _answer(json.loads(request), Channel(outgoing), stop)

@@ -1,6 +1,4 @@
-"""Settings that hold for a whole process, and so are made only by the command line and the
-worker.
-"""
+"""Settings for a whole process, which only the command line and the worker make."""
 
 import ctypes
 import gc
@@ -44,7 +42,8 @@ def prepare_process(*, networks: bool = True) -> None:
         _glibc = ctypes.CDLL(None)
         mallopt = _glibc.mallopt
         # Layers' outputs stay below this; blocks' arrays are larger, and go back to the system.
-        mallopt(M_MMAP_THRESHOLD, 40 * 2**20) or mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        if not mallopt(M_MMAP_THRESHOLD, 40 * 2**20):
+            mallopt(M_MMAP_THRESHOLD, 32 * 2**20)  # the most that an older glibc takes
         # Threads that share an arena wait for each other, but a network would fill every arena.
         mallopt(M_ARENA_MAX, 1 if networks else cores() + 4)
         _keep_freed(everything=False)
