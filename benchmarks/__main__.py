@@ -13,6 +13,7 @@ from benchmarks import (
     polygons,
     scaling,
     settings,
+    speed_code,
     stages,
     training,
     wide,
@@ -41,6 +42,8 @@ LONG = {
     "sizes": scaling.sizes,
     "memory": scaling.memory,
     "resume": scaling.resuming,
+    "convolutions": speed_code.convolutions,
+    "cog": speed_code.cog,
 }
 
 

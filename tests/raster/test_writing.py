@@ -12,16 +12,20 @@ from landtrace.raster import cog
 from landtrace.raster.grid import Grid
 from landtrace.raster.write import RasterFile
 from landtrace.synthetic import CRS, TRANSFORM
-from tests.scenes import blobs, read
+from tests.scenes import blobs, read, write
 
 CLASSES = legend({0: "background", 1: "building", 2: "water"})
 
 
 def written(path, values, block, seed=0, crs=CRS):
     """Writes the blocks that hold any data, in a shuffled order."""
-    grid, odds = Grid(*values.shape[1:], TRANSFORM, rasterio.CRS.from_string(crs)), len(values) > 1
+    grid = Grid(*values.shape[1:], TRANSFORM, rasterio.CRS.from_string(crs))
+    floats = len(values) > 1
     blocks = list(grid.box.split(block, block))
-    with Staging() as staging, RasterFile(path, grid, CLASSES, staging, probabilities=odds) as file:
+    with (
+        Staging() as staging,
+        RasterFile(path, grid, CLASSES, staging, probabilities=floats) as file,
+    ):
         for number in np.random.default_rng(seed).permutation(len(blocks)):
             part = values[:, *blocks[number].slices]
             if (part < 255).any():
@@ -86,6 +90,14 @@ def test_the_layout_is_a_cogs_in_tiff_and_bigtiff(limit, magic, monkeypatch, tmp
     for start, size in places:
         assert int.from_bytes(content[start - 4 : start], "little") == size
         assert content[start + size : start + size + 4] == content[start + size - 4 : start + size]
+
+
+def test_a_class_raster_is_about_as_small_as_gdals(data, tmp_path):
+    values = read(data / "test/masks/pardubice_r1c3.tif", None)
+    gdals = write(
+        tmp_path / "b.tif", values, driver="COG", compress="deflate", resampling="nearest"
+    )
+    assert written(tmp_path / "a.tif", values, 2048).stat().st_size < 1.1 * gdals.stat().st_size
 
 
 def test_a_crs_that_geotiff_cannot_hold_survives(tmp_path):

@@ -165,7 +165,7 @@ def _shrunk(values: NDArray[Any]) -> NDArray[Any]:
         quarter = values[:, top::2, left::2]
         covered = np.s_[:, : quarter.shape[1], : quarter.shape[2]]
         sums[covered] += np.fmax(quarter, 0)  # probabilities: only NaN is changed
-        counts[covered] += quarter == quarter
+        counts[covered] += ~np.isnan(quarter)
     with np.errstate(invalid="ignore"):
         means: NDArray[Any] = sums / counts
     return means
