@@ -32,7 +32,8 @@ def draw_town(box: Box, seed: int = 0) -> tuple[NDArray[np.uint8], NDArray[np.ui
     pixels, truth = np.empty((3, *box.shape), np.uint8), np.empty(box.shape, np.uint8)
     aligned = Box(box.top // CELL * CELL, box.left // CELL * CELL, box.bottom, box.right)
     for part in aligned.split(CELL, CELL):
-        cell, shown = _Cell(part.top, part.left, seed), part.clipped(box)
+        cell = _Cell(part.top, part.left, seed)
+        shown = part.clipped(box)
         pixels[:, *shown.within(box)] = cell.photo()[:, *shown.within(part)]
         truth[shown.within(box)] = cell.truth[shown.within(part)]
     return pixels, truth
@@ -111,7 +112,8 @@ class _Cell:
             self.colour[18:-18, 18:-18] = (142, 140, 134) + 0.5 * texture[18:-18, 18:-18, None]
 
     def _river_and_roads(self, top: int, left: int, seed: int) -> None:
-        x, phase = self.x[:1].astype(np.float64) + left, 1.7 * seed
+        x = self.x[:1].astype(np.float64) + left
+        phase = 1.7 * seed
         middle = 2.5 * CELL + 46 * np.sin(x / 170 + phase) + 16 * np.sin(x / 61 + 2 * phase)
         half_width = 34 + 8 * np.sin(x / 97 + phase)
         bank = np.abs(self.y + top % RIVER_PERIOD - middle) - half_width

@@ -1,5 +1,8 @@
 """One real scene, saved in each of the ways that users bring, must give the clean file's map."""
 
+from functools import cached_property
+from itertools import product
+
 import numpy as np
 import pytest
 import rasterio
@@ -9,6 +12,7 @@ from PIL import Image
 from rasterio.warp import Resampling, calculate_default_transform, reproject, transform_bounds
 
 import landtrace
+from tests.raster.seeing import seen
 from tests.scenes import features, iou, read, write
 
 SIDE = 1200  # in a much smaller window, one doubtful roof decides the IoU
@@ -22,7 +26,18 @@ class Clean:
             self.pixels, self.crs = source.read(window=WINDOW), source.crs
             self.transform = source.window_transform(WINDOW)
         self.path = self.save(folder / "clean.tif")
-        self.map, self.area = self.segment(self.path, folder)
+
+    @cached_property
+    def _result(self):
+        return self.segment(self.path, self.path.parent)
+
+    @property
+    def map(self):
+        return self._result[0]
+
+    @property
+    def area(self):
+        return self._result[1]
 
     def save(self, path, pixels=None, transform=None, crs=None, **profile):
         pixels = self.pixels if pixels is None else pixels
@@ -30,7 +45,9 @@ class Clean:
 
     def segment(self, path, folder, **options):
         """The map on the clean file's grid, and the buildings' area."""
-        landtrace.segment(path, folder / "map.tif", vectors=folder / "map.gpkg", **options)
+        landtrace.segment(
+            path, folder / "map.tif", vectors=folder / "map.gpkg", model="msnet", **options
+        )
         back = np.full(self.pixels.shape[1:], 255, np.uint8)
         with rasterio.open(folder / "map.tif") as result, rasterio.open(path) as source:
             assert (result.shape, result.crs) == (source.shape, source.crs)
@@ -166,8 +183,23 @@ def clean(data, tmp_path_factory):
     return Clean(data, tmp_path_factory.mktemp("clean"))
 
 
-@pytest.mark.parametrize("block_size", [None, pytest.param(300, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("disguise", SAME_PIXELS | OTHER_PIXELS)
+@pytest.mark.parametrize(
+    "disguise", [d for d in SAME_PIXELS if d not in ("south up", "quarter turn")]
+)
+def test_a_scene_with_the_same_pixels_is_seen_as_the_clean_one(disguise, clean, tmp_path):
+    pixels, valid = seen(SAME_PIXELS[disguise](clean, tmp_path / "disguised.tif"))
+    assert valid.all()
+    assert abs(pixels.astype(float) - clean.pixels).max() < 0.2
+
+
+QUICK = [("quarter turn", None), ("degrees", None)]
+CASES = [
+    pytest.param(*case, marks=[] if case in QUICK else [pytest.mark.slow])
+    for case in product(SAME_PIXELS | OTHER_PIXELS, [None, 300])
+]
+
+
+@pytest.mark.parametrize(("disguise", "block_size"), CASES)
 def test_a_disguised_scene_gives_the_clean_map(disguise, block_size, clean, tmp_path):
     path = (SAME_PIXELS | OTHER_PIXELS)[disguise](clean, tmp_path / "disguised.tif")
     found, area = clean.segment(path, tmp_path, block_size=block_size)

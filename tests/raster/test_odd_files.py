@@ -49,7 +49,9 @@ def test_every_file_is_covered(data):
 
 @pytest.mark.parametrize("name", MAPPED)
 def test_just_the_imagery_is_mapped(name, data, tmp_path):
-    found = read(landtrace.segment(data / "rasters" / name, tmp_path / "map.tif").output)
+    found = read(
+        landtrace.segment(data / "rasters" / name, tmp_path / "map.tif", model="msnet").output
+    )
     with rasterio.open(data / "rasters" / name) as source:
         assert np.array_equal(found != 255, MAPPED[name](source))
     assert (found[found != 255] == 1).mean() < 0.6
@@ -78,5 +80,9 @@ def test_the_rest_is_refused_with_the_cause(name, data, tmp_path):
 def test_the_option_that_a_refusal_names_lets_the_file_through(
     name, options, mapped, data, tmp_path
 ):
-    found = read(landtrace.segment(data / "rasters" / name, tmp_path / "map.tif", **options).output)
+    found = read(
+        landtrace.segment(
+            data / "rasters" / name, tmp_path / "map.tif", model="msnet", **options
+        ).output
+    )
     assert (found != 255).mean() == mapped

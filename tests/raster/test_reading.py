@@ -130,6 +130,24 @@ def test_areas_are_on_the_ground_in_any_crs(crs, transform, pixel_area, segment,
     assert area == pytest.approx((found == 1).sum() * pixel_area, rel=0.001)
 
 
+def test_a_given_pixel_size_sets_the_areas_now_and_when_the_map_is_vectorised(segment, tmp_path):
+    truth = np.zeros((200, 200), np.uint8)
+    truth[20:50, 20:60] = truth[100:110, 100:110] = 1  # 300 and 25 square metres
+    feet_as_metres = Affine(1.64, 0, 500_000, 0, -1.64, 5_540_000)
+    path = write(tmp_path / "a.tif", painted(truth), feet_as_metres)
+    segment(path, vectors=tmp_path / "a.gpkg", pixel_size=0.5, min_area=30)
+    landtrace.vectorise(tmp_path / "out" / "map.tif", tmp_path / "b.gpkg", min_area=30)
+    for name in ("a.gpkg", "b.gpkg"):
+        assert features(tmp_path / name, "building")[1]["area_m2"] == pytest.approx([300], rel=0.01)
+
+
+@pytest.mark.parametrize("overlap", [128, 256, 384])
+def test_a_scene_smaller_than_the_overlap_is_one_tile(overlap, tmp_path):
+    path = write(tmp_path / "a.tif", painted(TRUTH)[:, :100, :256])
+    result = landtrace.segment(path, tmp_path / "map.tif", model="msnet", overlap=overlap)
+    assert sum(result.pixels.values()) == 100 * 256
+
+
 def test_a_world_file_needs_only_the_crs(segment, tmp_path):
     path = write(tmp_path / "a.png", painted(TRUTH), crs=None, driver="PNG", worldfile=True)
     (tmp_path / "a.png.aux.xml").unlink(missing_ok=True)
@@ -243,6 +261,7 @@ def serving(content, failing=range(0)):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_cog_by_url_is_mapped_unless_the_server_fails_midway(paint, tmp_path):
     truth = blobs((1600, 1600), size=4)
     content = write(
@@ -294,3 +313,11 @@ def test_a_large_raster_is_thinned_in_strips_to_the_same_pixels(monkeypatch, tmp
         ((np.arange(n) + 0.5) * side / n).astype(int) for n, side in ((93, 1001), (71, 777))
     )
     assert np.array_equal(thinned, pixels[:, rows][..., cols])
+
+
+@pytest.mark.parametrize(("profile", "width"), [({}, 3000), ({"tiled": True}, 2048)])
+def test_a_scan_covers_the_raster_in_boxes_that_suit_its_storage(profile, width, tmp_path):
+    with Source(write(tmp_path / "a.tif", np.zeros((700, 3000), np.uint8), **profile)) as source:
+        boxes = source.scan(2**19, least_height=256)
+    assert boxes[0] == Box(0, 0, 256, width)
+    assert sum(np.prod(box.shape) for box in boxes) == 700 * 3000

@@ -53,19 +53,19 @@ class Plan:
         self, scene: Scene, card: Card, options: SegmentOptions, aoi: shapely.Geometry | None
     ) -> None:
         size = options.tile_size or card.tile_size
-        self.overlap = default_overlap(card, size) if options.overlap is None else options.overlap
-        if self.overlap > size * 3 // 4:
+        overlap = default_overlap(card, size) if options.overlap is None else options.overlap
+        if overlap > size * 3 // 4:
             raise InputError(
-                f"--overlap is {self.overlap}; expected at most {size * 3 // 4} for"
-                f" tiles of {size}."
+                f"--overlap is {overlap}; expected at most {size * 3 // 4} for tiles of {size}."
             )
         height, width = (
-            size if card.fixed_tile else min(size, max(SMALLEST_TILE, -(-side // 32) * 32))
+            size if card.fixed_tile else min(size, max(SMALLEST_TILE, math.ceil(side / 32) * 32))
             for side in scene.box.shape
         )
         self.tile_shape = (height, width)
+        self.overlap = min(overlap, min(self.tile_shape) * 3 // 4)  # tiles shrink to a small scene
         self._origins = [
-            tile_origins(length, tile, self.overlap)
+            tile_origins(length, tile, overlap)
             for length, tile in zip(scene.box.shape, self.tile_shape, strict=True)
         ]
         self._to_input = scene.to_input
@@ -77,7 +77,7 @@ class Plan:
         shapely.prepare(self.area)
         classes = len(card.classes)
         self.block_size = options.block_size or _default_block_size(scene.scale, classes)
-        carried = CARRIED_BYTES / (4 * classes * height * width) * (size - self.overlap)
+        carried = CARRIED_BYTES / (4 * classes * height * width) * (size - overlap)
         self._panel = max(1, int(carried * scene.scale / self.block_size))
         self.blocks = [block for run in self.runs(self._blocks()) for block in run]
 
@@ -111,7 +111,7 @@ class Plan:
         return [t for t, hit in zip(tiles, self._reaches(seen), strict=True) if hit]
 
     def _blocks(self) -> list[Box]:
-        count = math.prod(-(-side // self.block_size) for side in self.window.shape)
+        count = math.prod(math.ceil(side / self.block_size) for side in self.window.shape)
         if count > MAX_BLOCKS:
             raise InputError(
                 f"The job has {count:,} blocks of {self.block_size} pixels; the limit is"

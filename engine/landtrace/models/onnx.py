@@ -99,14 +99,14 @@ class OnnxPredictor:
         own_mean = _by_band(metadata.get("standardization_mean", 0), bands)
         own_std = _by_band(metadata.get("standardization_std", 1), bands)
         if own_mean.max() > 1:  # they are in values from 0 to 255
-            own_mean, own_std = own_mean / WHITE, own_std / WHITE
+            own_mean, own_std = own_mean / np.float32(WHITE), own_std / np.float32(WHITE)
         trial = (_trial_tile(bands, tile) - own_mean) / own_std
         scores = self._inspect_output(trial)
         own_card = metadata.texts.get(METADATA_KEY)
         standardised = own_mean.any() or (own_std != 1).any()
         if not (own_card or standardised) and self._takes_bytes(trial, scores):
             log.info("The model hardly responds to values from 0 to 1, so it is given 0 to 255.")
-            own_std /= WHITE
+            own_std = own_std / np.float32(WHITE)
             scores = self._run(trial * WHITE)
         self._meaning = output_of(scores, metadata.class_names, metadata.threshold)
         if own_card:

@@ -21,18 +21,24 @@ REACH = 2 * RINGING
 """The context that `flat_area` needs around its core."""
 LEAST_STEP = 12
 STEP_SHARE = 0.75
-"""The share of the whole rise that a step makes at once."""
 STRAIGHT = 0.6
 """How many pixels a straight edge strays from its line, as a root mean square."""
 
 
 @dataclass(frozen=True)
 class FlatArea:
-    """The `pixels` of one colour, the valid ones that are its `border`, and if that is a step."""
+    """The `pixels` of one colour, the valid ones that are its `border`, and how sharp that is.
+
+    `sharpness` is the share of the whole rise to its surroundings that the edge makes at once.
+    """
 
     pixels: Mask
     border: Mask
-    cut: bool
+    sharpness: float
+
+    @property
+    def cut(self) -> bool:
+        return self.sharpness >= STEP_SHARE
 
     @property
     def straight(self) -> bool:
@@ -91,12 +97,13 @@ def _judged(pixels: Mask, distance: Floats, valid: Mask, blur: int) -> FlatArea:
         inner, grown = grown, dilated(grown)
         rings.append(grown & ~inner & valid)
     if not all(ring.any() for ring in rings):
-        return FlatArea(pixels, rings[0], cut=False)
+        return FlatArea(pixels, rings[0], 0.0)
     inside, first, last = (
         float(np.median(distance[ring]))
         for ring in (pixels & dilated(rings[0]), rings[blur], rings[-1])
     )
-    return FlatArea(pixels, rings[0], cut=first - inside >= max(LEAST_STEP, STEP_SHARE * last))
+    step = first - inside
+    return FlatArea(pixels, rings[0], step / max(step, last) if step >= LEAST_STEP else 0.0)
 
 
 def dilated(mask: Mask, steps: int = 1) -> Mask:

@@ -23,7 +23,7 @@ DARK_SHARE = 0.27
 """A scene is dark if its brightest ground has less than this share of the usual brightness."""
 HAZE = 112
 """A scene may be hazy if its deepest shadows are brighter than this."""
-MAX_GAIN = 12
+MAX_GAIN = 6
 """Beyond this, too few values are left to give the map of a well exposed scene."""
 REGARDLESS = "Train a model on such imagery, or map it regardless with --any-imagery."
 
@@ -39,7 +39,7 @@ class Exposure:
         """Corrected pixels (bands, H, W) from 0 to `WHITE`, of the same type."""
         black = np.array(self.black, np.float32)[:, None, None]
         if pixels.dtype != np.uint8:
-            return ((pixels - black) * self.gain).clip(0, WHITE)
+            return np.asarray((pixels - black) * self.gain).clip(0, WHITE)
         tables = self.apply(np.tile(np.arange(WHITE + 1, dtype=np.float32), (len(black), 1, 1)))
         rounded = tables[:, 0].round().astype(np.uint8)
         return np.stack([table[band] for table, band in zip(rounded, pixels, strict=True)])
@@ -70,6 +70,7 @@ def correction_for(
 ) -> Exposure | None:
     """What makes a sample look `familiar`, if it needs anything; InputError if nothing does."""
     look = appearance_of(patches)
+    eight_bit = patches[0][0].dtype == np.uint8
     if look is None or any(_exposed_alike(look, known) for known in familiar):
         return None
     dark, mean, bright, warmth = (
@@ -87,12 +88,15 @@ def correction_for(
     else:
         return None
     gain = min((mean - target) / (look.mean - floor), (WHITE - target) / (look.bright - floor))
+    low = floor - target / gain
     if gain > MAX_GAIN:
+        stretch = f"{low:.0f},{low + WHITE / gain:.0f}"
+        advice = f" For a rougher map, stretch it with --value-range {stretch}."
         raise InputError(
             f"{name} is too {fault} to be corrected: {values}, and {usual}. Use a better exposed"
-            f" copy of it, such as the original with more bits. {REGARDLESS}"
+            f" copy, such as the original with more bits.{advice if eight_bit else ''} {REGARDLESS}"
         )
-    black = np.full(patches[0][0].shape[2], floor - target / gain)
+    black = np.full(patches[0][0].shape[2], low)
     if floor and len(black) >= 3:  # haze is bluish
         black[:3] += (look.warmth - warmth / gain) * np.array([0.5, 0, -0.5])
     log.info(

@@ -13,7 +13,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from landtrace.raster.edges import LEAST_STEP, REACH, Mask, dilated, distance_from, flat_area
+from landtrace.raster.edges import (
+    LEAST_STEP,
+    REACH,
+    FlatArea,
+    Mask,
+    dilated,
+    distance_from,
+    flat_area,
+)
 from landtrace.raster.fill_colours import Colour, FillColours
 from landtrace.raster.flat_cells import CELL, CHUNK, FlatCells, Reader, connected, remember
 from landtrace.raster.grid import Box
@@ -23,11 +31,13 @@ log = logging.getLogger(__name__)
 Verdict = Literal["fill", "ground", "blurred", "unbounded"]
 
 PART = 1024
-LEAST_CELLS = 8
+LEAST_CELLS = 12
 LEAST_PIXELS = 8192
 """Anything smaller may be a roof or its shadow."""
 WIDE_CELLS = 512
 """No roof is perfectly even over so many cells."""
+GREY_SHARPNESS = 0.5
+"""Grey lies amid the colours around it, so its step is small against their noise."""
 LEAST_BORDER = 128
 """The pixels of an edge that it takes to judge it."""
 SPREAD = 4 * CELL
@@ -128,34 +138,51 @@ class Fill:
                 return None
             return _Found(colour, "unbounded", kept, np.packbits(np.ones(kept.shape, bool), axis=1))
         pixels, valid = self._read(around)
-        if self._fades(colour, coarse, pixels[:, ::CELL, ::CELL]) or not self._colours.allows(
-            colour
-        ):
+        if self._fades(colour, coarse, pixels) or not self._colours.allows(colour):
             return _Found(colour, "ground", kept, np.empty(0, np.uint8))
-        distance = distance_from(colour, pixels, self._colours.span)
-        core = _enlarged(coarse, around)
-        area = flat_area(distance, core, valid)
+        area, verdict = self._judged(colour, pixels, valid, _enlarged(coarse, around))
         if np.count_nonzero(area.pixels) < LEAST_PIXELS:
             return None
-        verdict: Verdict = "fill" if area.cut else "ground"
-        if np.count_nonzero(area.border) < LEAST_BORDER:
-            verdict = "unbounded"
-        elif not area.cut and self._colours.is_pure(colour):
-            area = flat_area(distance, core, valid, blur=1)
-            if area.cut:  # as resampled fill is, but also a sharp photograph's clipped roof
-                wide = len(cells) >= WIDE_CELLS or self._is_in_corner(bounds)
-                verdict = "fill" if wide else "blurred"
+        if verdict == "blurred" and (len(cells) >= WIDE_CELLS or self._is_in_corner(bounds)):
+            verdict = "fill"
         reached = _enlarged(dilated(coarse, SPREAD // CELL), around)
         inside = (area.pixels & reached)[kept.within(around)]
         return _Found(colour, verdict, kept, np.packbits(inside, axis=1))
 
-    def _fades(self, colour: Colour, cells: Mask, corners: NDArray[Any]) -> bool:
-        """A quick look at the `corners` of the cells around, where calm water is much the same."""
-        if self._colours.is_pure(colour):
+    def _judged(
+        self, colour: Colour, pixels: NDArray[Any], valid: Mask | None, core: Mask
+    ) -> tuple[FlatArea, Verdict]:
+        distance = distance_from(colour, pixels, self._colours.span)
+        area = flat_area(distance, core, valid)
+        if np.count_nonzero(area.border) < LEAST_BORDER:
+            return area, "unbounded"
+        if area.cut:
+            return area, "fill"
+        # Resampling and JPEG's coarse colour blur a step. Colours that no ground has allow for it.
+        if self._colours.is_vivid(colour):
+            area = flat_area(distance, core, valid, blur=2)
+            return area, "fill" if area.cut else "ground"
+        if self._colours.is_mid_grey(colour):
+            area = flat_area(distance, core, valid, blur=1)
+            return area, "fill" if area.sharpness >= GREY_SHARPNESS else "ground"
+        if self._colours.is_pure(colour):  # or else a clipped roof in a sharp photograph
+            area = flat_area(distance, core, valid, blur=1)
+            return area, "blurred" if area.cut else "ground"
+        return area, "ground"
+
+    def _fades(self, colour: Colour, cells: Mask, pixels: NDArray[Any]) -> bool:
+        """A quick look along a line through each cell, which spares calm water a closer one."""
+        colours = self._colours
+        if colours.is_pure(colour) or colours.is_vivid(colour) or colours.is_mid_grey(colour):
             return False
-        ring = dilated(cells, 3) & ~dilated(cells, 2)
-        distance = distance_from(colour, corners[:, ring], self._colours.span)
-        return bool(distance.size >= 16 and np.median(distance) < LEAST_STEP)
+        steps = []
+        for plane, near in ((pixels, dilated(cells)), (pixels.swapaxes(1, 2), dilated(cells).T)):
+            distance = distance_from(colour, plane[:, ::CELL], colours.span)
+            ends = (distance[:, 1:] == 0) != (distance[:, :-1] == 0)
+            ends &= near.repeat(CELL, axis=1)[:, : ends.shape[1]]
+            steps.append((distance[:, 1:] + distance[:, :-1])[ends])
+        found = np.concatenate(steps)
+        return bool(found.size >= 8 and np.median(found) < LEAST_STEP)
 
     def _is_in_corner(self, box: Box) -> bool:
         top, left, bottom, right = (abs(np.subtract(box, self._whole)) < CELL).tolist()

@@ -17,6 +17,7 @@ PURE = 3 / 255
 """How far lossy compression moves flat black or white, as a share of the value range."""
 DRAWN_SHARE = 0.3
 """Three exact colours hold at least this share of a drawing, and far less of a photograph."""
+VIVID = 0.45
 SAMPLED = 2**14
 
 
@@ -33,6 +34,15 @@ class FillColours:
         """Whether each band is at or beyond black or white, as in magenta."""
         margin = PURE * self.span
         return not any(self._black + margin < value < self._white - margin for value in colour)
+
+    def is_vivid(self, colour: Colour) -> bool:
+        """Whether it is more colourful than any even ground."""
+        return max(colour) - min(colour) > VIVID * self.span
+
+    def is_mid_grey(self, colour: Colour) -> bool:
+        """Whether it is exactly neutral, and neither as dark as water nor as light as a roof."""
+        share = (colour[0] - self._black) / self.span
+        return len(colour) >= 3 and len(set(colour)) == 1 and 0.25 < share < 0.8
 
     def allows(self, colour: Colour) -> bool:
         """Any colour can be fill in a photograph. In a drawing, flat colours are the picture."""

@@ -137,7 +137,7 @@ class Imagery:
     def sampled_values(self) -> NDArray[Any]:
         """A bounded number of the values of `sampled_pixels`, flat."""
         pixels = self.sampled_pixels()
-        return pixels[:, :: 1 + pixels.shape[1] // 2**18].flatten()
+        return pixels[:, :: 1 + pixels.shape[1] // 2**17].flatten()
 
     def _scaled(
         self, pixels: NDArray[Any], valid: Mask | None, value_range: tuple[float, float]
