@@ -8,10 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from landtrace.legend import BACKGROUND
-from landtrace_training.data.augmentation import camera, ground, pasting
+from landtrace_training.data.augmentation import camera, ground
 from landtrace_training.data.augmentation.batch_random import BatchRandom
 from landtrace_training.data.cache import EMPTY
-from landtrace_training.data.targets import one_hot
 from landtrace_training.recipe import AugmentationTable
 
 
