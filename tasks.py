@@ -149,6 +149,9 @@ def test(arguments: Sequence[str]) -> None:
         if everything and any(map(shutil.which, ("micromamba", "mamba", "conda"))):
             programs.append(conda_qgis("3.40"))
         os.environ["LANDTRACE_QGIS"] = os.pathsep.join(map(str, programs))
+    if not any(argument.startswith(("-n", "--numprocesses")) for argument in arguments):
+        arguments = ["-n", "auto", "--maxprocesses", "2", "--dist", "loadscope", *arguments]
+        os.environ["OMP_NUM_THREADS"] = "1"
     run(python, "-m", "pytest", *arguments)
 
 
