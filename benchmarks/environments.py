@@ -15,7 +15,7 @@ def environment_with(bench: Bench, package: str) -> Path | None:
     python = python_in(folder)
     if (folder / "ready").exists():
         return python
-    program = uv.get_uv(Path(sys.prefix), {}, None)
+    program = uv.program_in(Path(sys.prefix))
     steps = (
         [program, "venv", "--system-certs", "--allow-existing", "--python", ">=3.12,<3.14", folder],
         [program, "pip", "install", "--system-certs", "--python", python, package],

@@ -29,6 +29,7 @@ _DROPPED = (
     "DYLD_",
     "QT_",
 )
+_CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
 
 
 def clean_environment(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
@@ -36,6 +37,11 @@ def clean_environment(environment: Mapping[str, str] = os.environ) -> dict[str, 
     kept = {k: v for k, v in environment.items() if not k.upper().startswith(_DROPPED)}
     roots = [environment.get(name) for name in ("OSGEO4W_ROOT", "CONDA_PREFIX", "QGIS_PREFIX_PATH")]
     qgis = [Path(root) for root in roots if root and root.rstrip("/") not in ("/usr", "/usr/local")]
+    qgis += [folder for root in qgis for folder in root.parents if folder.suffix == ".app"]
+    # QGIS's own certificates would overrule the system's, among which an office has put its own.
+    for name in kept.keys() & _CERTIFICATES:
+        if any(map(Path(kept[name]).is_relative_to, qgis)):
+            del kept[name]
     entries = environment.get("PATH", "").split(os.pathsep)
     kept["PATH"] = os.pathsep.join(e for e in entries if not any(map(Path(e).is_relative_to, qgis)))
     return kept

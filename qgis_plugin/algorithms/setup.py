@@ -76,7 +76,7 @@ class Setup(Algorithm):
             ),
             (
                 "WHEELS",
-                tr("Folder of wheels"),
+                tr("Offline bundle, or folder of wheels"),
                 tr("Install from these files, without the internet."),
             ),
         ):
@@ -108,10 +108,9 @@ class Setup(Algorithm):
         python = Path(adopted).absolute() if adopted else None
         close_workers()
         if mode != "check" and python is None:
-            python = self._install(folder, wheels, torch, mode == "repair", feedback)
-        report = self.run_engine(
-            "doctor", {"fetch": mode != "check", "offline_ok": True}, feedback, python
-        )
+            python, report = self._install(folder, wheels, torch, mode == "repair", feedback)
+        else:
+            report = self._check(python, mode != "check", feedback)
         if mode != "check" and python:
             settings.remember_installed(python)
             if settings.engine_python() != python:
@@ -123,25 +122,33 @@ class Setup(Algorithm):
                 )
         return {"ENGINE": str(python or settings.engine_python()), "DEVICE": report["device"]}
 
+    def _check(
+        self, python: Path | None, fetch: bool, feedback: QgsProcessingFeedback
+    ) -> dict[str, Any]:
+        return self.run_engine("doctor", {"fetch": fetch, "offline_ok": True}, feedback, python)
+
     def _install(
         self, folder: str, wheels: str, torch: str, afresh: bool, feedback: QgsProcessingFeedback
-    ) -> Path:
+    ) -> tuple[Path, dict[str, Any]]:
+        """The new engine's Python, and its report on itself."""
+        from ..installer.errors import InstallError
         from ..installer.install import Installer, default_folder, folder_of
-        from ..installer.steps import InstallError
+        from ..installer.log import SetupLog
 
         target = (
             Path(folder)
             if folder
             else folder_of(Path(settings.installed_python())) or default_folder()
         )
+        environment = settings.engine_environment()
+        log = SetupLog(Relay(self, feedback), environment)
         installer = Installer(
-            target.absolute(),
-            settings.engine_environment(),
-            Relay(self, feedback),
-            torch,
-            Path(wheels) if wheels else None,
+            target.absolute(), environment, log, torch, Path(wheels) if wheels else None
         )
         try:
-            return installer.install(FOLDER, ["onnx"], afresh=afresh)
+            with log:
+                python = installer.install(FOLDER, ["onnx"], afresh=afresh)
+                log.step("Testing the engine")
+                return python, self._check(python, True, feedback)
         except InstallError as error:
             raise QgsProcessingException(str(error)) from None

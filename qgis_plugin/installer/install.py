@@ -5,18 +5,25 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from http.client import HTTPException
 from pathlib import Path
 
-from ..client import Listener
-from .pythons import candidates, works
-from .steps import InstallError, run_step
-from .uv import get_uv, index_of, open_url
+from .builds import PYPI, build_in, choose_build, pins_for
+from .errors import InstallError
+from .lock import hashes_in, read_lock
+from .log import SetupLog
+from .pythons import candidates, require_visual_cpp, works
+from .steps import run_step
+from .systems import supported_system
+from .uv import get_uv, program_in, uv_environment
 
 MARKER = "landtrace-engine.txt"
 """Marks a folder as the installer's own. Once the installation is whole, it holds its path."""
 FETCHED_PYTHON = "3.12"
-TORCH_INDEX = "https://download.pytorch.org/whl/cpu/"
+BUNDLED_PYTHON = "python"
+BUNDLED_WEIGHTS = "hub"
+"""These two folders of an offline bundle are copied, under the same names."""
+CACHE = "cache"
+_ENVIRONMENT = ("bin", "Scripts", "lib", "Lib", "lib64", "include", "share", "pyvenv.cfg")
 
 
 def default_folder(
@@ -47,50 +54,65 @@ def folder_of(python: Path) -> Path | None:
 class Installer:
     """Installs into `folder`.
 
-    `torch` is auto, cpu or pypi; with `wheels`, nothing is downloaded.
+    `torch` is auto, cpu or pypi. With `wheels`, a folder of them or an offline bundle, nothing is
+    downloaded. Downloads stay in `folder` until the installation is whole, and are then deleted,
+    unless `keep_downloads` puts them in uv's own cache.
     """
 
     folder: Path
     environment: Mapping[str, str]
-    listener: Listener
+    log: SetupLog
     torch: str = "auto"
     wheels: Path | None = None
+    keep_downloads: bool = False
 
     def install(
         self, source: Path, extras: Sequence[str], *, afresh: bool = False, editable: bool = False
     ) -> Path:
-        """Install the project in `source`, at its tested versions, and return the Python."""
-        python, marker = python_in(self.folder), self.folder / MARKER
+        """Install the project in `source`, at its locked versions, and return the Python."""
+        python = python_in(self.folder)
+        lock = read_lock(source)
+        self.log.step("Checking the computer")
+        build = self._build()
         try:
+            self.log.step(f"Preparing {self.folder}")
             self._claim(afresh)
-            self.listener.log(f"Installing the engine into {self.folder}.", False)
-            uv = get_uv(self.folder, self.environment, self.wheels)
+            self.log.step("Getting uv")
+            get_uv(self.folder, self.environment, self.wheels, hashes_in(lock, "uv"))
+            self.log.step("Setting up Python")
             if not python.exists():
-                self._run(
-                    uv, "venv", "--allow-existing", "--python", self._base_python(), self.folder
-                )
-            constraints = source / "constraints.txt"
-            self._run(
-                *(uv, "pip", "install", "--python", python, *self._sources()),
-                *("--constraints", constraints.as_uri(), "--reinstall-package", "landtrace"),
-                *["--editable"] * editable,
-                f"landtrace[{','.join(extras)}] @ {source.as_uri()}",
-            )
-            marker.write_text(self._stamp, "utf-8")
+                self._uv("venv", "--allow-existing", "--python", self._base_python(), self.folder)
+            require_visual_cpp(python, self.environment)
+            self.log.step(f"Installing the packages, with the {build} build of torch")
+            project = f"landtrace[{','.join(extras)}] @ {source.as_uri()}"
+            requirement = ["--editable", project] if editable else [project]
+            self._install_packages(requirement, pins_for(build, lock), build)
+            if self._bundles(BUNDLED_WEIGHTS):
+                self.log.step("Copying the base weights")
+                self._copy_bundled(BUNDLED_WEIGHTS)
+            (self.folder / MARKER).write_text(self._stamp, "utf-8")
         except OSError as error:
             raise InstallError(
-                f"Cannot write to {self.folder}: {error.strerror}. Choose another folder."
+                f"Cannot write to {self.folder}: {error.strerror or error}. Choose another folder,"
+                " or close other QGIS windows if they are using this one."
             ) from error
+        shutil.rmtree(self.folder / CACHE, ignore_errors=True)
         return python
 
     @property
     def _stamp(self) -> str:
-        return f"{self.folder}\n{self.torch}\n"
+        """A bundle's wheels are for its own Python, so an environment of another is replaced."""
+        kind = "bundle" if self._bundles(BUNDLED_PYTHON) else self.torch
+        return f"{self.folder}\n{kind}\n"
+
+    def _build(self) -> str:
+        system = supported_system()
+        if self.wheels:
+            return build_in(self.wheels)
+        return choose_build(self.torch, system, self.environment, self.log)
 
     def _claim(self, afresh: bool) -> None:
-        """Empty the folder if what it holds is half-made, moved or broken; never if it is not
-        ours.
-        """
+        """Empty the folder if it is half-made, moved or broken; never if it is not ours."""
         marker = self.folder / MARKER
         self.folder.mkdir(parents=True, exist_ok=True)
         if not marker.exists() and any(self.folder.iterdir()):
@@ -100,7 +122,7 @@ class Installer:
         whole = marker.exists() and marker.read_text("utf-8") == self._stamp
         marker.write_text("", "utf-8")
         if afresh or not (whole and works(python_in(self.folder), self.environment)):
-            for name in ("bin", "Scripts", "lib", "Lib", "lib64", "include", "share", "pyvenv.cfg"):
+            for name in _ENVIRONMENT:
                 path = self.folder / name
                 if path.is_dir() and not path.is_symlink():
                     shutil.rmtree(path)
@@ -108,38 +130,51 @@ class Installer:
                     path.unlink(missing_ok=True)
 
     def _base_python(self) -> str | Path:
-        for python in candidates(
+        bundled = self.folder / BUNDLED_PYTHON / "python.exe"
+        if self._bundles(BUNDLED_PYTHON):
+            self._copy_bundled(BUNDLED_PYTHON)
+        found = candidates(
             sys.platform, Path(sys.base_prefix), {**os.environ, "PATH": self.environment["PATH"]}
-        ):
+        )
+        for python in filter(Path.exists, [bundled, *found]):
             if works(python, self.environment):
                 return python
-        self.listener.log(f"No usable Python was found; fetching Python {FETCHED_PYTHON}.", False)
+            self.log.note(f"{python} is not usable.")
+        if self.wheels:
+            raise InstallError(
+                f"Neither this computer nor {self.wheels} has a usable Python. Install the Python"
+                " that the wheels are for, or use an offline bundle, which has one."
+            )
+        self.log.log(f"No usable Python was found; fetching Python {FETCHED_PYTHON}.", False)
         return FETCHED_PYTHON
 
-    def _sources(self) -> list[str]:
-        if self.wheels:
-            return ["--no-index", "--find-links", self.wheels.absolute().as_uri()]
-        if self.torch == "pypi":
-            return []
-        try:
-            open_url(TORCH_INDEX, self.environment, timeout=10).close()
-        except (OSError, HTTPException):
-            self.listener.log(
-                "PyTorch's own index cannot be reached, so torch comes from the package index. On"
-                " Windows that build cannot use a GPU.",
-                True,
-            )
-            return []
-        return ["--torch-backend", self.torch]
+    def _bundles(self, name: str) -> bool:
+        return self.wheels is not None and (self.wheels / name).is_dir()
 
-    def _run(self, *command: object) -> None:
-        settings = {
-            "UV_DEFAULT_INDEX": index_of(self.environment),
-            "UV_SYSTEM_CERTS": "1",
-            "UV_HTTP_TIMEOUT": "300",
-        }
-        run_step(
-            [*map(str, command)],
-            {**settings, **self.environment, "NO_COLOR": "1", "UV_NO_CONFIG": "1"},
-            self.listener,
+    def _copy_bundled(self, name: str) -> None:
+        """The engine must outlive the stick or share that the bundle is on."""
+        target = self.folder / name
+        source = Path(self.wheels or "", name)
+        shutil.copytree(source, target, copy_function=shutil.copyfile, dirs_exist_ok=True)
+
+    def _install_packages(self, requirement: list[str], pins: list[str], build: str) -> None:
+        constraints = self.folder / "pins.txt"
+        constraints.write_text("\n".join(pins), "utf-8")
+        sources = [] if build == PYPI else ["--torch-backend", build]
+        if self.wheels:
+            sources = ["--no-index", "--find-links", self.wheels.absolute().as_uri()]
+        self._uv(
+            *("pip", "install", "--python", str(python_in(self.folder)), *sources),
+            *("--constraints", constraints.as_uri(), "--build-constraints", constraints.as_uri()),
+            *("--only-binary", ":all:", "--no-binary", "landtrace"),
+            *("--reinstall-package", "landtrace", *requirement),
         )
+
+    def _uv(self, *arguments: str | Path) -> None:
+        settings = {"UV_PYTHON_INSTALL_DIR": str(self.folder / "pythons")}
+        if not self.keep_downloads:
+            settings["UV_CACHE_DIR"] = str(self.folder / CACHE)
+        if self.wheels:
+            settings["UV_OFFLINE"] = "1"
+        environment = settings | uv_environment(self.environment)
+        run_step([program_in(self.folder), *arguments], environment, self.log)

@@ -3,60 +3,52 @@
 import hashlib
 import html
 import io
-import platform
 import re
-import sys
-import urllib.request
 import zipfile
-from collections.abc import Mapping
-from http.client import HTTPException, HTTPResponse
+from collections.abc import Mapping, Sequence
+from http.client import HTTPException
 from pathlib import Path
 from urllib.parse import urljoin
 
-from .steps import InstallError
+from .errors import InstallError
+from .index import index_of, open_url, without_login
+from .steps import remedy_for
+from .systems import System, supported_system
 
 VERSION = "0.14.0"
-INDEX = "https://pypi.org/simple"
-TIMEOUT = 60
 
 
-def wheel_pattern(system: str, machine: str) -> str:
-    """What the name of uv's wheel for a platform looks like."""
-    arm = machine.lower() in ("arm64", "aarch64")
-    tags = {
-        "win32": "win_arm64" if arm else "win_amd64",
-        "darwin": rf"macosx_\w+_{'arm64' if arm else 'x86_64'}",
-    }
-    tag = tags.get(system, rf"manylinux\w+_{'aarch64' if arm else 'x86_64'}")
+def wheel_pattern(system: System) -> str:
+    """What the name of uv's wheel for a system looks like."""
+    machine = "aarch64" if system.machine == "arm64" else system.machine
+    tags = {"win32": "win_amd64", "darwin": r"macosx_\w+_arm64"}
+    tag = tags.get(system.name, rf"manylinux\w+_{machine}")
     return rf"uv-{re.escape(VERSION)}-py3-none-{tag}[\w.]*\.whl"
 
 
-def index_of(environment: Mapping[str, str]) -> str:
-    """The package index, which an organisation may have replaced with its mirror."""
-    return environment.get("UV_DEFAULT_INDEX") or environment.get("PIP_INDEX_URL") or INDEX
+def program_in(folder: Path) -> Path:
+    return folder / f"uv-{VERSION}" / ("uv.exe" if supported_system().name == "win32" else "uv")
 
 
-def open_url(url: str, environment: Mapping[str, str], timeout: float = TIMEOUT) -> HTTPResponse:
-    """Open an http(s) address through the environment's proxy."""
-    named = {
-        k.lower().removesuffix("_proxy"): v
-        for k, v in environment.items()
-        if k.lower().endswith("_proxy")
-    }
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler(named or None))
-    response: HTTPResponse = opener.open(url, timeout=timeout)
-    return response
+def uv_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    """The environment in which uv uses the right index, and the system's certificates."""
+    defaults = {"UV_SYSTEM_CERTS": "1", "UV_HTTP_TIMEOUT": "300"}
+    fixed = {"UV_DEFAULT_INDEX": index_of(environment), "UV_NO_CONFIG": "1", "NO_COLOR": "1"}
+    return {**defaults, **environment, **fixed}
 
 
-def get_uv(folder: Path, environment: Mapping[str, str], wheels: Path | None) -> Path:
-    """The program, unpacked into `folder` unless it is there already."""
-    name = "uv.exe" if sys.platform == "win32" else "uv"
-    program = folder / f"uv-{VERSION}" / name
+def get_uv(
+    folder: Path, environment: Mapping[str, str], wheels: Path | None, hashes: Sequence[str]
+) -> Path:
+    """The program, unpacked into `folder` unless it is there. Its wheel has one of `hashes`."""
+    program = program_in(folder)
     if not program.exists():
-        pattern = wheel_pattern(sys.platform, platform.machine())
+        pattern = wheel_pattern(supported_system())
         wheel = _from_folder(wheels, pattern) if wheels else _from_index(pattern, environment)
+        if hashlib.sha256(wheel).hexdigest() not in hashes:
+            raise InstallError("The wheel of uv is damaged. Download it again.")
         with zipfile.ZipFile(io.BytesIO(wheel)) as archive:
-            content = archive.read(f"uv-{VERSION}.data/scripts/{name}")
+            content = archive.read(f"uv-{VERSION}.data/scripts/{program.name}")
         program.parent.mkdir(exist_ok=True)
         draft = program.with_suffix(".part")
         draft.write_bytes(content)
@@ -76,19 +68,15 @@ def _from_folder(wheels: Path, pattern: str) -> bytes:
 
 
 def _from_index(pattern: str, environment: Mapping[str, str]) -> bytes:
-    page = index_of(environment).rstrip("/") + "/uv/"
+    page = without_login(index_of(environment)).rstrip("/") + "/uv/"
     try:
         with open_url(page, environment) as response:
-            link = re.search(rf'href="([^"]*{pattern})#sha256=(\w+)"', response.read().decode())
+            link = re.search(rf'href="([^"]*{pattern}[^"#]*)', response.read().decode())
         if link is None:
-            raise InstallError(f"The package index has no uv {VERSION} for this computer.")
+            raise InstallError(
+                f"{page} has no uv {VERSION} for this computer. Tell whoever runs your mirror."
+            )
         with open_url(urljoin(page, html.unescape(link[1])), environment) as response:
-            wheel = response.read()
+            return response.read()
     except (OSError, HTTPException) as error:
-        raise InstallError(
-            f"The package index cannot be reached ({error}). Check the connection and the proxy in"
-            " Settings > Options > Network, or install from a folder of wheels."
-        ) from error
-    if hashlib.sha256(wheel).hexdigest() != link[2]:
-        raise InstallError("The download of uv was damaged. Run the installation again.")
-    return wheel
+        raise InstallError(f"{page} cannot be read ({error}). {remedy_for(str(error))}") from error

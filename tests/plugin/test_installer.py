@@ -1,12 +1,13 @@
-"""The installer on a miniature project, and on faked layouts of other systems."""
+"""The installer on a miniature project."""
 
-import hashlib
+import base64
 import http.server
 import os
 import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import threading
 import zipfile
 from pathlib import Path
@@ -14,75 +15,86 @@ from pathlib import Path
 import pytest
 
 from qgis_plugin import client
+from qgis_plugin.installer import install as installing
 from qgis_plugin.installer import uv
-from qgis_plugin.installer.install import MARKER, Installer, default_folder, python_in
-from qgis_plugin.installer.pythons import candidates, works
-from qgis_plugin.installer.steps import InstallError
+from qgis_plugin.installer.errors import InstallError
+from qgis_plugin.installer.install import MARKER, Installer, python_in
+from qgis_plugin.installer.log import SetupLog
+from qgis_plugin.installer.steps import remedy_for
 from qgis_plugin.processes import clean_environment
 from tests.plugin.conftest import PROGRAMS, Qgis
-from tests.scenes import iou, read
+from tests.plugin.installing import Log, sha256, write_pebble, write_project, write_uv_wheel
+from tests.scenes import iou, names_in, read
+from tooling.bundle import download
 
-BACKEND = """
-import zipfile
-def build_wheel(folder, config_settings=None, metadata_directory=None):
-    with zipfile.ZipFile(f"{folder}/landtrace-1-py3-none-any.whl", "w") as wheel:
-        wheel.write("miniature.py")
-        for name, text in {
-            "METADATA": "Metadata-Version: 2.1\\nName: landtrace\\nVersion: 1\\n",
-            "WHEEL": "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n",
-            "RECORD": "",
-        }.items():
-            wheel.writestr(f"landtrace-1.dist-info/{name}", text)
-    return "landtrace-1-py3-none-any.whl"
-"""
-
-
-class Log:
-    def __init__(self, stop=False):
-        self.lines, self.stop = [], stop
-
-    def log(self, text, warning):
-        self.lines.append(text)
-
-    def progress(self, stage, fraction):
-        pass
-
-    def cancelled(self):
-        return self.stop
+PASSWORD = "s3cr%2Fet"
 
 
 @pytest.fixture(scope="module")
 def wheels(tmp_path_factory):
-    """A folder with a wheel of the uv that made this environment."""
-    program = next(Path(sys.prefix).glob(f"uv-{uv.VERSION}/uv*"), None)
-    if program is None or sys.platform != "linux":
-        pytest.skip("needs Linux, and an environment that tasks.py has made")
     folder = tmp_path_factory.mktemp("wheels")
-    with zipfile.ZipFile(
-        folder / f"uv-{uv.VERSION}-py3-none-manylinux2014_{os.uname().machine}.whl", "w"
-    ) as wheel:
-        wheel.write(program, f"uv-{uv.VERSION}.data/scripts/uv")
+    write_uv_wheel(folder)
+    write_pebble(folder, 1)
+    write_pebble(folder, 2)
     return folder
 
 
 @pytest.fixture
-def install(wheels, tmp_path):
-    source = tmp_path / "plugin ž"
-    source.mkdir()
-    (source / "backend.py").write_text(BACKEND)
-    (source / "constraints.txt").write_text("")
-    (source / "pyproject.toml").write_text(
-        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
-    )
+def install(wheels, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    source = write_project(tmp_path / "plugin ž", wheels)
 
-    def run(folder, release=1, listener=None):
+    def run(folder, release=1, listener=None, wheels=wheels, **variables):
         (source / "miniature.py").write_text(f"print({release})")
-        python = Installer(folder, clean_environment(), listener or Log(), wheels=wheels).install(
-            source, []
-        )
-        return subprocess.check_output([python, "-IB", "-m", "miniature"], text=True).strip()
+        environment = clean_environment() | variables
+        with SetupLog(listener or Log(), environment) as log:
+            python = Installer(folder, environment, log, "pypi", wheels).install(source, [])
+        return printed_by(python, "miniature")
 
     return run
+
+
+@pytest.fixture
+def mirror(wheels):
+    """An index of `wheels` that wants a login. It serves as its own proxy too."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.asked.append(self.path)
+            login = base64.b64encode(b"ana:s3cr/et").decode()
+            name = self.path.rstrip("/").rpartition("/")[2]
+            if self.path.endswith("/"):
+                links = [f'<a href="../../files/{w.name}">w</a>' for w in wheels.glob(f"{name}-*")]
+                content = "".join(links).encode()
+            else:
+                content = (wheels / name).read_bytes()[server.damaged :]
+            allowed = self.headers["Authorization"] == f"Basic {login}"
+            self.send_response(200 if allowed else 403)
+            self.send_header("Content-Type", "text/html")
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(content)
+
+        def do_HEAD(self):
+            self.do_GET()
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.asked = []
+        server.damaged = False
+        server.host = f"127.0.0.1:{server.server_port}"
+        server.index = f"http://ana:{PASSWORD}@{server.host}/simple"
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def printed_by(python, module):
+    return subprocess.check_output([python, "-IB", "-m", module], text=True).strip()
+
+
+def log_of(failure):
+    return Path(re.search(r"attach (.*\.log)", str(failure.value))[1]).read_text("utf-8")
 
 
 def test_installing_survives_upgrades_moves_and_half_made_folders(install, tmp_path):
@@ -95,7 +107,7 @@ def test_installing_survives_upgrades_moves_and_half_made_folders(install, tmp_p
     assert install(moved, release=4) == "4"
     with pytest.raises(InstallError, match="Cancelled"):
         install(moved, listener=Log(stop=True))
-    shutil.rmtree(moved / "lib")
+    shutil.rmtree(moved / ("Lib" if sys.platform == "win32" else "lib"))
     assert install(moved, release=5) == "5"
 
 
@@ -112,121 +124,103 @@ def test_a_folder_that_cannot_be_written_is_explained(install, tmp_path):
         install(tmp_path / "file" / "engine")
 
 
+def test_a_mirror_with_a_login_gives_the_locked_version_and_no_cache_stays(
+    install, mirror, tmp_path
+):
+    folder = tmp_path / "engine"
+    log = Log()
+    install(folder, listener=log, wheels=None, UV_DEFAULT_INDEX=mirror.index)
+    assert printed_by(python_in(folder), "pebble") == "1"
+    assert "cache" not in names_in(folder)
+    assert "s3cr" not in "".join(log.lines)
+
+
+@pytest.mark.parametrize(
+    ("password", "remedy"),
+    [("wr0ng%2Fword", "Check the login"), ("wr0ng/word", "write these as %2F")],
+)
+def test_a_failure_names_its_step_and_leaves_a_log_without_the_password(
+    password, remedy, install, mirror, tmp_path
+):
+    index = mirror.index.replace(PASSWORD, password)
+    with pytest.raises(InstallError, match=f'step "Getting uv".*{remedy}') as failure:
+        install(tmp_path / "engine", wheels=None, UV_DEFAULT_INDEX=index)
+    assert "Checking the computer" in log_of(failure)
+    assert "wr0ng" not in str(failure.value) + log_of(failure)
+
+
+def test_whatever_a_program_prints_the_secrets_stay_out(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    shown = Log()
+    environment = {"HTTPS_PROXY": "jo:one%21one@proxy:80", "HF_TOKEN": "hf_two"}
+    said = "one!one one%21one hf_two https://u:three@host/a https://host/b?sig=four failed"
+    with pytest.raises(InstallError) as failure, SetupLog(shown, environment) as log:
+        log.log(said, False)
+        raise client.EngineError(said, "Crashed", said)
+    for text in (shown.lines[0], str(failure.value), log_of(failure)):
+        assert "*** *** *** https://***@host/a https://host/b?*** failed" in text
+        assert "three" not in text
+
+
+def test_a_wheel_that_is_not_the_locked_one_is_refused(install, wheels, tmp_path):
+    changed = shutil.copytree(wheels, tmp_path / "changed")
+    with zipfile.ZipFile(next(changed.glob("pebble-1-*")), "a") as wheel:
+        wheel.writestr("added.py", "")
+    with pytest.raises(InstallError, match=r'"Installing the packages.*not the file that'):
+        install(tmp_path / "engine", wheels=changed)
+
+
+def test_a_package_without_a_wheel_is_not_built(install, wheels, tmp_path):
+    sources = shutil.copytree(wheels, tmp_path / "sources", ignore=shutil.ignore_patterns("peb*"))
+    tarfile.open(sources / "pebble-1.tar.gz", "w:gz").close()
+    with pytest.raises(InstallError, match=r"no usable\s+wheels"):
+        install(tmp_path / "engine", wheels=sources)
+
+
+def test_offline_with_no_python_nothing_is_fetched(install, tmp_path, monkeypatch):
+    monkeypatch.setattr(installing, "candidates", lambda *where: [])
+    with pytest.raises(InstallError, match=r'"Setting up Python".*offline bundle, which has one'):
+        install(tmp_path / "engine")
+
+
+def test_an_inspected_connection_is_explained():
+    assert "inspects TLS" in remedy_for("Caused by: invalid peer certificate: UnknownIssuer")
+    assert "Check the connection" in remedy_for("Failed to fetch tool-1.403.0.whl: dns error")
+
+
 @pytest.mark.parametrize("damaged", [False, True])
-def test_uv_is_fetched_through_a_proxy_and_checked(damaged, wheels, tmp_path):
-    (wheel,) = wheels.iterdir()
-    content, asked = wheel.read_bytes(), []
-    page = f'<a href="../../files/{wheel.name}#sha256={hashlib.sha256(content).hexdigest()}">uv</a>'
-
-    class Proxy(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            asked.append(self.path)
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(page.encode() if self.path.endswith("/") else content[damaged:])
-
-    with (
-        http.server.HTTPServer(("127.0.0.1", 0), Proxy) as server,
-        pytest.MonkeyPatch.context() as patch,
-    ):
-        patch.setattr("urllib.request.proxy_bypass", lambda host: False)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        environment = {
-            "HTTP_PROXY": f"http://127.0.0.1:{server.server_port}",
-            "PIP_INDEX_URL": "http://127.0.0.1:1/simple",
-        }
-        if damaged:
-            with pytest.raises(InstallError, match="damaged"):
-                uv.get_uv(tmp_path, environment, None)
-        else:
-            assert uv.VERSION in subprocess.check_output(
-                [uv.get_uv(tmp_path, environment, None), "-V"], text=True
-            )
-        server.shutdown()
-    assert asked == ["http://127.0.0.1:1/simple/uv/", f"http://127.0.0.1:1/files/{wheel.name}"]
-
-
-def layout(root, *files):
-    for file in files:
-        (root / file).parent.mkdir(parents=True, exist_ok=True)
-        (root / file).touch()
-    return [root / file for file in files]
-
-
-def test_on_windows_qgiss_python_comes_first_and_the_stores_stub_never(tmp_path):
-    expected = layout(
-        tmp_path,
-        "QGIS 3.44/apps/Python312/python.exe",
-        "Local/Programs/Python/Python313/python.exe",
-        "tools/python.exe",
-    )
-    layout(tmp_path, "QGIS 3.44/bin/qgis-bin.exe", "Local/Microsoft/WindowsApps/python.exe")
+def test_uv_is_fetched_through_a_proxy_and_checked(damaged, mirror, wheels, tmp_path, monkeypatch):
+    (wheel,) = wheels.glob("uv-*")
+    mirror.damaged = damaged
+    monkeypatch.setattr("urllib.request.proxy_bypass", lambda host: False)
     environment = {
-        "OSGEO4W_ROOT": str(tmp_path / "QGIS 3.44"),
-        "LOCALAPPDATA": str(tmp_path / "Local"),
-        "PATH": os.pathsep.join(
-            str(tmp_path / p) for p in ("Local/Microsoft/WindowsApps", "tools")
-        ),
+        "HTTP_PROXY": f"http://{mirror.host}",
+        "PIP_INDEX_URL": mirror.index.replace(mirror.host, "127.0.0.1:1"),
     }
-    assert list(candidates("win32", expected[0].parent, environment)) == expected
-    assert (
-        python_in(default_folder("win32", environment), "win32")
-        == tmp_path / "Local/Landtrace/Scripts/python.exe"
-    )
-
-
-@pytest.mark.parametrize(
-    ("python", "prefix"), [("MacOS/bin/python3", "MacOS"), ("MacOS/python3.12", "Frameworks")]
-)
-def test_on_macos_the_bundles_python_comes_first(python, prefix, tmp_path):
-    contents = tmp_path / "QGIS.app/Contents"
-    expected, _ = layout(contents, python, "MacOS/QGIS")
-    found = list(candidates("darwin", contents / prefix, {"PATH": "/usr/bin"}))
-    assert found[0] == expected and not [path for path in found if path.parent == Path("/usr/bin")]
-
-
-def test_only_a_working_python_is_used(tmp_path):
-    assert works(Path(sys.executable), os.environ)
-    assert not works(layout(tmp_path, "python3")[0], os.environ)
-
-
-@pytest.mark.parametrize(
-    ("system", "machine", "tag"),
-    [
-        ("win32", "AMD64", "win_amd64"),
-        ("darwin", "arm64", "macosx_11_0_arm64"),
-        ("linux", "x86_64", "manylinux2014_x86_64.manylinux_2_17_x86_64"),
-    ],
-)
-def test_each_system_gets_its_own_uv(system, machine, tag):
-    tags = [
-        "win32",
-        "win_arm64",
-        "macosx_10_12_x86_64",
-        "musllinux_1_1_x86_64",
-        "manylinux_2_28_aarch64",
-        tag,
+    if damaged:
+        with pytest.raises(InstallError, match="damaged"):
+            uv.get_uv(tmp_path, environment, None, [sha256(wheel)])
+    else:
+        program = uv.get_uv(tmp_path, environment, None, [sha256(wheel)])
+        assert uv.VERSION in subprocess.check_output([program, "-V"], text=True)
+    assert mirror.asked == [
+        "http://127.0.0.1:1/simple/uv/",
+        f"http://127.0.0.1:1/files/{wheel.name}",
     ]
-    assert [
-        t
-        for t in tags
-        if re.fullmatch(uv.wheel_pattern(system, machine), f"uv-{uv.VERSION}-py3-none-{t}.whl")
-    ] == [tag]
 
 
-def test_the_engines_environment_keeps_the_users_settings_and_drops_qgiss():
-    users = {
-        "HTTPS_PROXY": "p",
-        "SSL_CERT_FILE": "c",
-        "HF_HOME": "h",
-        "CUDA_VISIBLE_DEVICES": "1",
-        "GDAL_HTTP_PROXY": "p",
-    }
-    qgiss = dict.fromkeys(
-        ["PYTHONHOME", "PYTHONEXECUTABLE", "PROJ_DATA", "GDAL_DATA", "LD_LIBRARY_PATH"], "x"
-    )
-    paths = {"OSGEO4W_ROOT": "/q", "PATH": os.pathsep.join(["/q/bin", "/usr/bin"])}
-    assert clean_environment(users | qgiss | paths) == users | paths | {"PATH": "/usr/bin"}
+def test_a_bundles_wheel_is_checked_and_fetched_once(mirror, wheels, tmp_path, monkeypatch):
+    monkeypatch.setitem(os.environ, "UV_DEFAULT_INDEX", mirror.index)
+    (path,) = wheels.glob("pebble-1-*")
+    wheel = {"url": f"http://{mirror.host}/files/{path.name}", "hashes": {"sha256": sha256(path)}}
+    mirror.damaged = True
+    with pytest.raises(InstallError, match="damaged"):
+        download(tmp_path, wheel)
+    assert not names_in(tmp_path)
+    mirror.damaged = False
+    for _ in range(2):
+        assert download(tmp_path, wheel).read_bytes() == path.read_bytes()
+    assert len(mirror.asked) == 2
 
 
 def test_an_engine_of_another_version_is_noticed():
@@ -253,6 +247,9 @@ def test_from_the_zip_and_an_empty_profile_to_a_map(qgis, plugins, town, tmp_pat
         pytest.skip("one installation is enough")
     fresh, folder = Qgis(qgis.program, tmp_path, plugins), tmp_path / "Données de José"
     fresh.env |= {"LANDTRACE_PYTHON": "", "HF_HUB_CACHE": str(tmp_path / "hub")}
+    fresh.env["UV_CACHE_DIR"] = subprocess.check_output(
+        [uv.program_in(Path(sys.prefix)), "cache", "dir"], text=True
+    ).strip()
     assert fresh.run("setup", FOLDER=folder, TORCH="pypi")["ENGINE"] == str(python_in(folder))
     assert (folder / MARKER).read_text("utf-8")
     fresh.run(

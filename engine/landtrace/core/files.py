@@ -2,12 +2,16 @@
 
 import hashlib
 import os
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
+
+LONGEST_PLAIN_FOLDER = 150
+"""Windows's limit of 260 characters, less room for what a job puts in its folder."""
 
 
 class FileStamp(NamedTuple):
@@ -34,6 +38,20 @@ def same_file(one: Path, other: Path) -> bool:
     if status.st_ino:
         return os.path.samestat(status, other.stat())
     return one.resolve() == other.resolve()
+
+
+def with_room(folder: Path) -> Path:
+    """An absolute folder, named so that paths inside it may pass Windows's limit on length."""
+    if sys.platform != "win32" or len(str(folder)) <= LONGEST_PLAIN_FOLDER:
+        return folder
+    return Path(extended_length(str(folder)))
+
+
+def extended_length(path: str) -> str:
+    """An absolute Windows path in the form that has no limit on its length."""
+    if path.startswith("\\\\?\\"):
+        return path
+    return "\\\\?\\UNC" + path[1:] if path.startswith("\\\\") else "\\\\?\\" + path
 
 
 def has_content(path: Path) -> bool:

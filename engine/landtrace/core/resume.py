@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 import landtrace
-from landtrace.core.files import file_stamp
+from landtrace.core.files import file_stamp, with_room
 from landtrace.core.staging import ProtectedOutputError
 from landtrace.errors import InputError
 
@@ -74,7 +74,7 @@ def work_folder(output: Path, job: str) -> Iterator[Path]:
     The folders of other jobs on this output stay until one of them succeeds.
     """
     output = output.resolve()
-    root = output.with_name(output.name + WORK_SUFFIX)
+    root = with_room(output.with_name(output.name + WORK_SUFFIX))
     folder = root / job
     lock = FileLock(root / "lock", timeout=0)
     try:

@@ -16,8 +16,6 @@ from landtrace.errors import LandtraceError
 from landtrace.jobs.segment import segment
 from landtrace.jobs.verb import verb
 from landtrace.models import hub
-from landtrace.models.card import STARTERS
-from landtrace.models.open import read_card
 from landtrace.options import DeviceOptions
 from landtrace.runtime.device import cuda_obstacle
 from landtrace.synthetic import BUILDING, WATER, write_town
@@ -89,7 +87,7 @@ def doctor(
         >>> landtrace.doctor(device="cpu").self_test["building"] > 0.7
         True
     """
-    bases = [base for name in STARTERS if (base := read_card(name).base)]
+    bases = hub.starter_bases()
     try:
         for base in bases if fetch else ():
             hub.fetch(base)

@@ -1,6 +1,8 @@
 """Pretrained encoder weights from the model hub."""
 
 import logging
+import shutil
+import sys
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -9,11 +11,19 @@ from torch import Tensor
 
 from landtrace.core.files import checksum
 from landtrace.errors import LandtraceError
-from landtrace.models.card import BaseWeights
+from landtrace.models.card import STARTERS, BaseWeights
+from landtrace.models.open import read_card
 
 log = logging.getLogger(__name__)
 
 FILENAME = "model.safetensors"
+BUNDLED = Path(sys.prefix, "hub")
+"""Where the plugin's installer puts an offline bundle's weights, laid out as the hub's cache."""
+
+
+def starter_bases() -> list[BaseWeights]:
+    """The weights that the starter models need."""
+    return [base for name in STARTERS if (base := read_card(name).base)]
 
 
 def pin(hub_id: str) -> BaseWeights:
@@ -24,19 +34,36 @@ def pin(hub_id: str) -> BaseWeights:
 
 def cached(base: BaseWeights) -> Path | None:
     """The weights' file, if it is on this computer."""
-    found = try_to_load_from_cache(base.hub_id, FILENAME, revision=base.revision)
-    return Path(found) if isinstance(found, str) else None
+    for cache in (BUNDLED, None):
+        found = try_to_load_from_cache(base.hub_id, FILENAME, cache, base.revision)
+        if isinstance(found, str):
+            return Path(found)
+    return None
 
 
 def fetch(base: BaseWeights) -> dict[str, Tensor]:
     """The checked weights, downloaded at first use and cached after it."""
+    return load_file(_checked(base))
+
+
+def copy_into(cache: Path, base: BaseWeights) -> None:
+    """Add the weights to a folder laid out as the hub's cache, with no links, which FAT lacks."""
+    repository = cache / f"models--{base.hub_id.replace('/', '--')}"
+    snapshot = repository / "snapshots" / base.revision
+    snapshot.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(_checked(base), snapshot / FILENAME)
+    (repository / "refs").mkdir(exist_ok=True)
+    (repository / "refs" / "main").write_text(base.revision)
+
+
+def _checked(base: BaseWeights) -> Path:
     path = cached(base) or _download(base.hub_id, base.revision)
     if checksum(path) != base.sha256:
         raise LandtraceError(
             f"The base weights in {path} do not match the model's checksum. Delete the folder"
             f" {path.parents[2]} and run again to download them afresh."
         )
-    return load_file(path)
+    return path
 
 
 def _download(hub_id: str, revision: str) -> Path:

@@ -2,8 +2,11 @@
 
 import logging
 import shutil
+import sys
+import time
 import warnings
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 
@@ -13,6 +16,9 @@ from landtrace.options import DeviceOptions
 log = logging.getLogger(__name__)
 
 MAX_CPU_BATCHES = 4
+TURING = (7, 5)
+LEAST_GAIN = 1.25
+"""How much faster float16 must be, so that noise does not change the choice between runs."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,8 @@ def batches_in_flight(device: torch.device) -> int:
 def cuda_obstacle(device: torch.device) -> str | None:
     """Why this GPU cannot be used, or None if it can."""
     if not torch.backends.cuda.is_built():
+        if sys.platform == "darwin":
+            return "Landtrace does not use a Mac's GPU"
         found = ", although an NVIDIA driver is present" if shutil.which("nvidia-smi") else ""
         return f"torch {torch.__version__} was built without CUDA{found}"
     with warnings.catch_warnings(record=True) as complaints:
@@ -80,10 +88,30 @@ def cuda_obstacle(device: torch.device) -> str | None:
 def _half_type(device: torch.device) -> torch.dtype:
     """The half type that this hardware computes faster than float32, else float32."""
     if device.type == "cuda":
-        # GTX 16xx cards have capability 7.5 but no tensor cores, and known float16 faults.
-        tensor_cores = torch.cuda.get_device_capability(device) >= (7, 0)
-        gains = tensor_cores and "GTX 16" not in torch.cuda.get_device_name(device)
+        capability = torch.cuda.get_device_capability(device)
+        # Turing is made with tensor cores (RTX 20, T4) and without (GTX 16, MX450, Quadro T1000).
+        gains = _float16_gains(device) if capability == TURING else capability >= (7, 0)
         return torch.float16 if gains else torch.float32
     has_bfloat16 = getattr(torch.cpu, "_is_avx512_bf16_supported", None)  # torch has no public way
     native = has_bfloat16 and has_bfloat16() and torch.backends.mkldnn.is_available()
     return torch.bfloat16 if native else torch.float32
+
+
+@cache
+def _float16_gains(device: torch.device) -> bool:
+    half = _convolution_seconds(device, torch.float16)
+    return half * LEAST_GAIN < _convolution_seconds(device, torch.float32)
+
+
+def _convolution_seconds(device: torch.device, dtype: torch.dtype, side: int = 128) -> float:
+    """The best time of a typical layer; infinite if it gives NaN, as some of these cards do."""
+    layout = torch.channels_last
+    maps = torch.ones(4, 128, side, side, device=device, dtype=dtype).to(memory_format=layout)
+    weights = torch.ones(128, 128, 3, 3, device=device, dtype=dtype).to(memory_format=layout)
+    times = []
+    for _ in range(10):  # the first ones load kernels and wake the card
+        started = time.perf_counter()
+        if not torch.nn.functional.conv2d(maps, weights).max().isfinite().item():
+            return float("inf")
+        times.append(time.perf_counter() - started)
+    return min(times)

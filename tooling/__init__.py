@@ -1,0 +1,1 @@
+"""What tasks.py does. It needs only the standard library."""
