@@ -4,6 +4,7 @@ from processing.core.ProcessingConfig import ProcessingConfig, Setting
 from qgis.core import QgsProcessingProvider
 from qgis.PyQt.QtGui import QIcon
 
+from .algorithms.apply import Apply
 from .algorithms.assess import Assess
 from .algorithms.base import ICON
 from .algorithms.compare import Compare
@@ -21,6 +22,7 @@ ALGORITHMS = (
     SegmentOnnx,
     Vectorise,
     Compare,
+    Apply,
     Train,
     Assess,
     Setup,

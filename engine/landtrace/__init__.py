@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import InputError, LandtraceError
 
 if TYPE_CHECKING:
+    from landtrace.jobs.apply import apply
     from landtrace.jobs.assess import assess
     from landtrace.jobs.compare import compare
     from landtrace.jobs.demo import demo
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "LandtraceError",
+    "apply",
     "assess",
     "compare",
     "demo",
@@ -33,7 +35,7 @@ __all__ = [
     "vectorise",
 ]
 
-_VERBS = ("assess", "compare", "demo", "doctor", "export", "info", "segment", "vectorise")
+_VERBS = ("apply", "assess", "compare", "demo", "doctor", "export", "info", "segment", "vectorise")
 
 
 def _added_verbs() -> dict[str, Any]:

@@ -316,7 +316,7 @@ class CompareOptions(OutputOptions):
     min_area: float = _number(
         10.0,
         "Smallest change (m²)",
-        "Smaller buildings are not called new, nor smaller differences changes.",
+        "Smaller buildings are not called new or missing, nor smaller differences changes.",
         "M2",
         (0.0, 1e9),
         advanced=False,

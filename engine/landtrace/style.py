@@ -1,4 +1,7 @@
-"""The QGIS style of a polygon layer, as QML. The plugin loads this module too."""
+"""How a polygon layer shows in QGIS: its style, and the fields that a review reads and writes.
+
+The plugin loads this module too.
+"""
 
 from collections.abc import Sequence
 from xml.etree import ElementTree
@@ -6,6 +9,18 @@ from xml.etree import ElementTree
 from .legend import LandClass
 
 FILL_OPACITY = 50
+
+DECISION = "decision"
+ACCEPT = "accept"
+REJECT = "reject"
+OLD_OUTLINE = "old_wkt"
+OUTDATED = "outdated"
+OLD_CHECK = "old_check"
+"""The checksum of a change's outline on record."""
+OWN_CHECK = "own_check"
+"""The checksum of a row's outline as it was written."""
+CHANGE_LIST_FIELDS = ("status", DECISION, OLD_CHECK, OWN_CHECK)
+"""A layer with all of these is a change list."""
 
 
 def polygon_style(classes: Sequence[LandClass], field: str) -> str:

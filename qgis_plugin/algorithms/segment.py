@@ -7,23 +7,22 @@ from qgis.core import (
     Qgis,
     QgsProcessingContext,
     QgsProcessingFeedback,
+    QgsProcessingParameterEnum,
     QgsProcessingParameterFile,
     QgsProcessingParameterRasterDestination,
     QgsProcessingParameterRasterLayer,
     QgsProcessingParameterVectorDestination,
+    QgsProcessingUtils,
 )
 
+from .. import library
 from ..api import QgsProcessingException
 from ..handover.results import show_classes
-from ..shared import options, tr
+from ..shared import legend, options, tr
 from .base import Algorithm, Parameters
 from .reading import with_rasters
 
-LAYERS = {
-    "BUILDINGS": ("building", ["building"]),
-    "WATER": ("water", ["water"]),
-    "POLYGONS": ("polygons", []),
-}
+KINDS = {"BUILDINGS": "building", "WATER": "water"}
 
 
 class Segment(Algorithm):
@@ -57,13 +56,19 @@ class Segment(Algorithm):
         self.add_options()
         self.add_parcels()
         self.add(
-            QgsProcessingParameterRasterDestination("OUTPUT", tr("Classes")),
+            QgsProcessingParameterRasterDestination("OUTPUT", tr("Classes"), None, True, True),
             tr("The class of each pixel, as a Cloud-Optimized GeoTIFF."),
         )
         own = self.NETWORK != "onnx"
         for name, label, help, usual in (
             ("BUILDINGS", tr("Buildings"), tr("The buildings' outlines."), own),
             ("WATER", tr("Water"), tr("The outlines of water."), own),
+            (
+                "OTHER",
+                tr("Other classes"),
+                tr("Your own model's other classes, in one layer, if it has any."),
+                own,
+            ),
             (
                 "POLYGONS",
                 tr("Polygons of all classes"),
@@ -84,13 +89,23 @@ class Segment(Algorithm):
 
     def add_model(self) -> None:
         self.add(
+            QgsProcessingParameterEnum(
+                "TRAINED",
+                tr("One of your trained models"),
+                library.trained_models(),
+                optional=True,
+                usesStaticStrings=True,
+            ),
+            tr("A model that Train a model has kept. Choose none for the built-in starter."),
+        )
+        self.add(
             QgsProcessingParameterFile(
                 "MODEL",
                 tr("Your own model"),
                 optional=True,
                 fileFilter=tr("Landtrace models (*.safetensors)"),
             ),
-            tr("A model made by Train a model. Leave it empty for the built-in starter."),
+            tr("A model's file, in place of one from the list."),
         )
 
     def read_layers(self, parameters: Parameters, context: QgsProcessingContext) -> None:
@@ -104,23 +119,27 @@ class Segment(Algorithm):
     def process(
         self, parameters: Parameters, context: QgsProcessingContext, feedback: QgsProcessingFeedback
     ) -> dict[str, Any]:
-        file = self.parameterAsFile(parameters, "MODEL", context)
-        model = str(Path(file).absolute()) if file else self.NETWORK
+        model = self._model(parameters, context)
         rasters = {
             n: self.parameterAsOutputLayer(parameters, n, context)
             for n in ("OUTPUT", "PROBABILITIES")
         }
         vectors = {
             name: found
-            for name, (layer, classes) in LAYERS.items()
+            for name, (layer, classes) in self._layers(model, parameters).items()
             if (found := self.vector_output(parameters, name, context, layer, classes))
         }
+        if not (vectors or any(rasters.values())):
+            raise QgsProcessingException(
+                tr("Every output is skipped. Give one, such as Classes (OUTPUT) or BUILDINGS.")
+            )
+        classes = rasters["OUTPUT"] or QgsProcessingUtils.generateTempFilename("map.tif", context)
         arguments = self._raster.options | self.option_values(parameters, context)
         arguments |= {
             "model": model,
             "aoi": [area.as_argument() for area in self._areas],
             "split_by": self._parcels.location(context) if self._parcels else None,
-            "output": Path(rasters["OUTPUT"]).absolute(),
+            "output": Path(classes).absolute(),
             "probabilities": rasters["PROBABILITIES"] and Path(rasters["PROBABILITIES"]).absolute(),
             "vectors": [destination.argument for destination in vectors.values()],
         }
@@ -129,11 +148,35 @@ class Segment(Algorithm):
             self.fetcher(self._areas, model, context, feedback),
             lambda inputs: self.run_engine("segment", arguments | {"inputs": inputs}, feedback),
         )
-        show_classes(context, rasters["OUTPUT"], result["classes"])
+        show_classes(context, classes, result["classes"])
         outputs = {name: path for name, path in rasters.items() if path}
         for (name, destination), written in zip(vectors.items(), result["layers"], strict=True):
             outputs[name] = destination.show(written, "class")
         return outputs
+
+    def _model(self, parameters: Parameters, context: QgsProcessingContext) -> str:
+        file = self.parameterAsFile(parameters, "MODEL", context)
+        listed = self.parameterDefinition("TRAINED") and parameters.get("TRAINED")
+        name = self.parameterAsString(parameters, "TRAINED", context) if listed else ""
+        if file and name:
+            raise QgsProcessingException(
+                tr("Both {0} (TRAINED) and {1} (MODEL) are given. Choose one.").format(name, file)
+            )
+        if name:
+            return str(library.model_path(name))
+        return str(Path(file).absolute()) if file else self.NETWORK
+
+    def _layers(self, model: str, parameters: Parameters) -> dict[str, tuple[str, list[str]]]:
+        """Each polygon output's layer and classes. With OTHER, only those that the model fills."""
+        layers = {name: (kind, [kind]) for name, kind in KINDS.items()}
+        if parameters.get("OTHER") and model != self.NETWORK:
+            card = self.run_engine("info", {"model": model}, QgsProcessingFeedback())
+            classes = [legend.LandClass(**entry) for entry in card["classes"]]
+            layers = {n: layers[n] for n, k in KINDS.items() if any(c.is_a(k) for c in classes)}
+            usual = (legend.BACKGROUND, *KINDS.values())
+            if others := [c.key for c in classes if not any(map(c.is_a, usual))]:
+                layers["OTHER"] = ("other", others)
+        return layers | {"POLYGONS": ("polygons", [])}
 
 
 class SegmentMFPINet(Segment):

@@ -20,6 +20,7 @@ from qgis.core import (
     QgsVectorLayer,
 )
 
+from .. import library
 from ..api import QgsProcessingException, present
 from ..handover.vectors import VectorInput
 from ..shared import options, tr
@@ -48,12 +49,14 @@ class Train(Algorithm):
     def shortHelpString(self) -> str:
         return tr(
             "Adapts a model to your imagery, or teaches it new classes.\n\nGive the imagery, and"
-            " polygons of what is there. Inside the mask, whatever has no polygon is taken for"
-            " background, so label all of it; a few hundred buildings are enough to start. A class"
+            " polygons of what is there. Labelling only some things is fine: ground with no"
+            " polygon then stays as the starting model sees it. A reviewed layer will do as it is,"
+            " and the class 'not a building' marks a false find. Inside a mask, and for a new"
+            " model, label everything: whatever has no polygon is taken for background. A class"
             " that you give no labels for stays as the model knew it.\n\nA part of the ground is"
             " held out to score the model, and the report shows the result. Cancelling keeps the"
-            " best model so far.\n\nThen choose the model as Your own model in Map"
-            " buildings and water."
+            " best model so far.\n\nUnless you name a file, the model is kept in your QGIS profile,"
+            " and Map buildings and water lists it."
         )
 
     def initAlgorithm(self, config: Any = None) -> None:
@@ -70,12 +73,12 @@ class Train(Algorithm):
             QgsProcessingParameterRasterLayer("INPUT", tr("Imagery"), optional=True),
             tr("The imagery that the labels belong to."),
         )
-        polygons("BUILDINGS", tr("Buildings"), tr("The footprints of all buildings."))
-        polygons("WATER", tr("Water"), tr("The outlines of all water."))
+        polygons("BUILDINGS", tr("Buildings"), tr("The footprints of some or all buildings."))
+        polygons("WATER", tr("Water"), tr("The outlines of some or all water."))
         polygons(
             "LABELS",
             tr("Other labels"),
-            tr("Polygons whose class is in a field, or else is the layer's name."),
+            tr("A reviewed layer, or polygons whose class is in a field or is the layer's name."),
         )
         self.add(
             QgsProcessingParameterField(
@@ -143,7 +146,7 @@ class Train(Algorithm):
         classes.setFlags(classes.flags() | Qgis.ProcessingParameterFlag.Advanced)
         self.add(
             QgsProcessingParameterFileDestination("OUTPUT", tr("Model"), models),
-            tr("The trained model."),
+            tr("The trained model. In place of a temporary file, it goes to your list of models."),
         )
         self.addOutput(QgsProcessingOutputHtml("REPORT", tr("Training report")))
         self.addOutput(QgsProcessingOutputNumber("MIOU", tr("Mean IoU on the held-out ground")))
@@ -177,6 +180,9 @@ class Train(Algorithm):
             return self.parameterAsString(parameters, name, context).strip()
 
         output = self.parameterAsFileOutput(parameters, "OUTPUT", context)
+        if library.is_temporary(output):
+            name = self._image.name if self._image else Path(text("DATA")).name
+            output = str(library.new_path("models", name, library.MODEL_SUFFIX))
         starter = None if text("ARCH") or text("FROM") == NEW else text("FROM")
         origin = str(Path(text("MODEL")).absolute()) if text("MODEL") else starter
         arguments = (self._image.options if self._image else {}) | self.option_values(

@@ -13,6 +13,7 @@ from qgis.core import (
     QgsProcessingUtils,
     QgsProviderRegistry,
     QgsRasterLayer,
+    QgsVectorLayer,
 )
 from qgis.PyQt.QtGui import QColor
 from qgis.PyQt.QtXml import QDomDocument
@@ -54,16 +55,20 @@ def show_classes(context: QgsProcessingContext, path: str, classes: Classes) -> 
         _style_on_loading(context, path, apply, order=1)
 
 
+def split_destination(destination: str, layer: str) -> tuple[str, str]:
+    """A destination's file, and its layer if it names one; else `layer`."""
+    table = re.fullmatch(r"ogr:dbname='(.+)' table=\"(.+)\".*|(.+)\|layername=(.+)", destination)
+    path, layer = filter(None, table.groups()) if table else (destination, layer)
+    return path, layer
+
+
 class VectorDestination:
     """Where a layer is to go. Several may share a GeoPackage, which Processing would load once."""
 
     def __init__(
         self, destination: str, layer: str, classes: Sequence[str], context: QgsProcessingContext
     ) -> None:
-        table = re.fullmatch(
-            r"ogr:dbname='(.+)' table=\"(.+)\".*|(.+)\|layername=(.+)", destination
-        )
-        path, layer = filter(None, table.groups()) if table else (destination, layer)
+        path, layer = split_destination(destination, layer)
         if destination.startswith("memory:"):
             path = QgsProcessingUtils.generateTempFilename(f"{layer}.gpkg", context)
         self.argument = {"path": str(Path(path).absolute()), "layer": layer, "classes": classes}
@@ -71,6 +76,10 @@ class VectorDestination:
         self._details = loading.pop(destination, None)
         self._context = context
         context.setLayersToLoadOnCompletion(loading)
+
+    def load_nothing(self) -> None:
+        """For a layer that the project has already."""
+        self._details = None
 
     def show(self, written: dict[str, Any], field: str) -> str:
         """Have the written layer loaded, styled by `field`, and return the source that opens it."""
@@ -92,6 +101,20 @@ class VectorDestination:
             self._context.addLayerToLoadOnCompletion(source, self._details)
             _style_on_loading(self._context, source, apply, order=2)
         return source
+
+
+def layers_in(path: str, name: str, context: QgsProcessingContext) -> list[QgsVectorLayer]:
+    """The project's layers that show the layer `name` of this file."""
+    registry = present(QgsProviderRegistry.instance())
+    project = context.project()
+    found = []
+    for layer in project.mapLayers().values() if project else ():
+        if isinstance(layer, QgsVectorLayer) and layer.providerType() == "ogr":
+            parts = registry.decodeUri("ogr", layer.source())
+            named = not path.lower().endswith(".gpkg") or parts.get("layerName") in (None, "", name)
+            if named and Path(parts["path"]).resolve() == Path(path).resolve():
+                found.append(layer)
+    return found
 
 
 def _style_on_loading(

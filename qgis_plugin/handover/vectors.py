@@ -22,7 +22,7 @@ from qgis.core import (
 from qgis.PyQt.QtCore import QMetaType
 
 from ..api import QgsProcessingException, present
-from ..shared import tr
+from ..shared import style, tr
 from .rasters import wkt_of
 
 _AS_THEY_ARE = Qgis.ProcessingFeatureSourceFlag.SkipGeometryValidityChecks  # the engine repairs
@@ -50,24 +50,41 @@ class VectorInput:
         picked = isinstance(value, QgsProcessingFeatureSourceDefinition) and (
             value.selectedFeaturesOnly or value.featureLimit >= 0 or bool(value.filterExpression)
         )
-        self._as_stored = not (
-            picked
-            or layer.subsetString()
-            or layer.isModified()
+        self._filtered = bool(picked or layer.subsetString())
+        self._in_file = not (
+            layer.isModified()
             or layer.crs() != provider.crs()
-            or layer.fields().count() != provider.fields().count()
             or (not named and len(provider.subLayers()) > 1)
         )
+        self._joined = layer.fields().count() != provider.fields().count()
 
     def location(self, context: QgsProcessingContext) -> str:
         """The layer's own file if that holds just what the user sees; else a copy."""
-        if self.origin and self._as_stored:
+        if self.origin and self._in_file and not (self._filtered or self._joined):
             return self.origin
+        return self._copy(context, with_ids=True)
+
+    def whole(self, context: QgsProcessingContext) -> str:
+        """All of the layer's rows, whatever its filter, and no field that it does not have."""
+        if self.origin and self._in_file:
+            return self.origin
+        if self._filtered:
+            raise QgsProcessingException(
+                tr("{0} has a filter, so the rest of it would be left out. Clear it.").format(
+                    self.name
+                )
+            )
+        return self._copy(context, with_ids=False)
+
+    def _copy(self, context: QgsProcessingContext, *, with_ids: bool) -> str:
+        """`with_ids` puts the feature ids into a field named id, if there is none."""
         safe = "".join(c if c.isalnum() else "_" for c in self.name)[:60]
         path = QgsProcessingUtils.generateTempFilename(f"{safe}.gpkg", context)
         fields = QgsFields(self._source.fields())
-        numbered = fields.lookupField("id") < 0 and fields.append(
-            QgsField("id", QMetaType.Type.LongLong)
+        numbered = (
+            with_ids
+            and fields.lookupField("id") < 0
+            and fields.append(QgsField("id", QMetaType.Type.LongLong))
         )
         options = QgsVectorFileWriter.SaveVectorOptions()
         options.layerName = self.name
@@ -95,7 +112,8 @@ class VectorInput:
 
     def class_prefix(self, field: str | None) -> str:
         """What names the class of labels that have no class field: the name in the legend."""
-        has_field = self._source.fields().lookupField(field or "class") >= 0
+        fields = self._source.fields()
+        has_field = any(fields.lookupField(n) >= 0 for n in (field or "class", style.OWN_CHECK))
         return "" if has_field else re.sub("[=|]", " ", self.name.split(" — ")[-1]) + "="
 
     def area(self) -> "Area":

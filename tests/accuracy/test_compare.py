@@ -63,9 +63,10 @@ def test_each_kind_of_change_is_told_from_roof_lean(crs, tmp_path):
     assert statuses(tmp_path / "c.gpkg") == EXPECTED
     assert result.counts == {"new": 1, "missing": 2, "changed": 2, "unchanged": 8}
     columns = features(tmp_path / "c.gpkg", "changes")[1]
-    assert columns["overlap"][0] == pytest.approx(10.6 * 7.8 / 108, abs=0.002)
-    assert (columns["confidence"][0], columns["confidence"][-1]) == pytest.approx((0.1, 0.8))
-    assert columns["area_m2"][-1] == pytest.approx(108, rel=0.002)
+    kept, new = (list(columns["register_id"]).index(name) for name in ("kept", None))
+    assert columns["overlap"][kept] == pytest.approx(10.6 * 7.8 / 108, abs=0.002)
+    assert (columns["confidence"][kept], columns["confidence"][new]) == pytest.approx((0.1, 0.8))
+    assert columns["area_m2"][new] == pytest.approx(108, rel=0.002)
 
 
 @pytest.mark.parametrize("name", ["found.gpkg", "found.shp", "found.geojson"])

@@ -13,7 +13,7 @@ import landtrace
 from tests.jobs.village import HOUSES, POND, VILLAGE, plot
 from tests.scenes import read, write, write_polygons
 
-VERBS = ["assess", "compare", "demo", "export", "info", "segment", "vectorise"]
+VERBS = ["apply", "assess", "compare", "demo", "export", "info", "segment", "vectorise"]
 WEST = plot(0, 0, 100, 256)
 
 

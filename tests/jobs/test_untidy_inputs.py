@@ -283,10 +283,10 @@ def test_a_duplicate_on_either_side_hides_no_change(here):
     changes()
     columns = features("changes.gpkg", "changes")[1]
     assert list(zip(columns["register_id"], columns["status"], strict=True)) == [
-        ("a", "changed"),
-        ("b", "unchanged"),
-        ("a again", "changed"),
         (None, "new"),
+        ("a", "changed"),
+        ("a again", "changed"),
+        ("b", "unchanged"),
     ]
 
 
@@ -296,7 +296,7 @@ def test_buildings_of_several_parts_are_written_as_they_are(here):
     write_polygons("found.gpkg", [*HOUSES, POND])
     changes()
     written = features("changes.gpkg", "changes")[0]
-    assert shapely.equals(written, [HOUSES[2], farm, POND]).all()
+    assert shapely.equals(written, [POND, HOUSES[2], farm]).all()
     assert {shape.geom_type for shape in written} == {"MultiPolygon"}
 
 

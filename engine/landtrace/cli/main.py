@@ -156,10 +156,35 @@ def compare(
     aoi: Annotated[
         str | None, _polygons("Compare only inside these polygons, or this raster.")
     ] = None,
+    probabilities: Annotated[
+        str | None,
+        typer.Option(
+            metavar="P.tif", help="The map's probabilities, which rank the changes better."
+        ),
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="R.html", help="Also write a report.")
+    ] = None,
+    imagery: Annotated[
+        str | None, typer.Option(metavar="PHOTO", help="The photo, for the report's pictures.")
+    ] = None,
     **options: Any,
 ) -> Result:
-    """List the buildings that are new, missing or changed."""
-    return landtrace.compare(found, register, output, aoi=aoi, **options)
+    """List the buildings that are new, missing or changed, best first."""
+    files: dict[str, Any] = {"probabilities": probabilities, "report": report, "imagery": imagery}
+    return landtrace.compare(found, register, output, aoi=aoi, **files, **options)
+
+
+@app.command()
+@command(OutputOptions)
+def apply(
+    changes: Annotated[str, _argument("CHANGES", "A reviewed change list, as FILE[:LAYER].")],
+    register: Annotated[str, _argument("REGISTER", "The buildings on record, as FILE[:LAYER].")],
+    output: Annotated[Path, _output("UPDATED.gpkg", "The updated register to write.")],
+    **options: Any,
+) -> Result:
+    """Write a copy of a register with the accepted changes."""
+    return landtrace.apply(changes, register, output, **options)
 
 
 @app.command()

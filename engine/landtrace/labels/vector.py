@@ -15,9 +15,17 @@ from numpy.typing import NDArray
 
 from landtrace.errors import InputError
 from landtrace.labels.base import Codes
+from landtrace.labels.review import (
+    as_corrected,
+    buildings_of,
+    decisions_of,
+    is_change_list,
+    non_buildings_of,
+)
 from landtrace.legend import BACKGROUND, NODATA, class_key, singular
-from landtrace.options import LabelOptions
+from landtrace.options import AssessOptions, LabelOptions
 from landtrace.raster.grid import Box, Grid
+from landtrace.style import ACCEPT, REJECT
 from landtrace.vector.io.area import burn, in_pixels, outline_of, pixels_of
 from landtrace.vector.io.coverage import read_coverage
 from landtrace.vector.io.read import (
@@ -30,6 +38,9 @@ from landtrace.vector.io.read import (
 
 UNKNOWN = ""
 """The key of polygons whose class field is empty."""
+_NEGATIVE = re.compile(
+    r"(not|non?)[ _-]?(a[ _-])?(building|water)s?|not an? .+|false[ _-]positives?"
+)
 
 LabelFiles = str | Path | Sequence[str | Path] | Mapping[str, str | Path | Sequence[str | Path]]
 """One or more `[NAME=]FILE[:LAYER]`, or each class's name with its file or files."""
@@ -68,6 +79,9 @@ class VectorLabels:
 
     Without a name, the class is in the class field, or else it is the layer's name.
     `coverage` is the ground that Landtrace searched, and `searched` the classes, if it says so.
+
+    Of a layer with a review's decisions, training gets the decided rows alone, as examples and
+    counter-examples, and `reviewed` is True. An assessment gets the map as they correct it.
     """
 
     def __init__(self, specs: Sequence[str | Path], options: LabelOptions) -> None:
@@ -77,6 +91,7 @@ class VectorLabels:
         self.coverage: list[Polygons] = []
         self.searched: set[str] = set()
         self.has_class_field = False
+        self.reviewed = False
         self._ids = {class_key(name): value for value, name in (options.classes or {}).items()}
         for spec in specs:
             name, location = split_name(spec)
@@ -85,7 +100,7 @@ class VectorLabels:
             for chosen in whole or [choose_layer(location, [name] if name else [])[1]]:
                 polygons = read_polygons(f"{path}|layername={chosen}")
                 polygons = replace(polygons, name=f"{path}:{chosen}")
-                self._add(name, polygons, path, chosen, options)
+                self._add_layer(name, polygons, path, chosen, options)
                 coverage = read_coverage(path, chosen)
                 if coverage and name is None:
                     self.searched |= {class_key(entry) for entry in coverage.classes}
@@ -114,6 +129,32 @@ class VectorLabels:
     def close(self) -> None:
         pass
 
+    def _add_layer(
+        self, name: str | None, polygons: Polygons, path: str, layer: str, options: LabelOptions
+    ) -> None:
+        listed = is_change_list(polygons)
+        name = name or ("building" if listed else None)
+        decisions = decisions_of(polygons)
+        if isinstance(options, AssessOptions):
+            self._add(name, as_corrected(polygons), path, layer, options)
+        elif (decisions != "").any():
+            self.reviewed = True
+            if listed:
+                examples = buildings_of(polygons, decisions)
+                counter_examples = non_buildings_of(polygons, decisions)
+            else:
+                examples = polygons.only(decisions == ACCEPT)
+                counter_examples = polygons.only((decisions == REJECT) & ~_negatives(polygons))
+            self._add(name, examples, path, layer, options)
+            self.polygons[BACKGROUND].append(counter_examples)
+        elif listed:
+            raise InputError(
+                f"{polygons.name} is a change list with no decisions, so it labels nothing. Accept"
+                " or reject some of its changes first."
+            )
+        else:
+            self._add(name, polygons, path, layer, options)
+
     def _add(
         self, name: str | None, polygons: Polygons, path: str, layer: str, options: LabelOptions
     ) -> None:
@@ -126,7 +167,10 @@ class VectorLabels:
         if column is None or (
             not len(column) and path.lower().endswith(".gpkg") and layer != "polygons"
         ):
-            self.polygons[name or class_key(layer)].append(polygons)
+            negative = _negatives(polygons)
+            self.polygons[_label_key(name or layer)].append(polygons.only(~negative))
+            if negative.any():
+                self.polygons[BACKGROUND].append(polygons.only(negative))
             return
         self.has_class_field = True
         keys = np.array([self._key(value, options.classes or {}) for value in column.tolist()])
@@ -137,14 +181,28 @@ class VectorLabels:
         if value is None or value != value:
             return UNKNOWN
         if not re.fullmatch(r"\s*\d+(\.0*)?\s*", str(value)):
-            return class_key(str(value))
+            return _label_key(str(value))
         number = int(float(value))
-        key = class_key(
+        key = _label_key(
             names.get(number, f"class_{number}" if number and not names else BACKGROUND)
         )
         if key != BACKGROUND:
             self._ids.setdefault(key, number)
         return key
+
+
+def _label_key(name: str) -> str:
+    """A class's key; the background's for "not a building" and the like."""
+    key = class_key(name)
+    return BACKGROUND if _NEGATIVE.fullmatch(key) else key
+
+
+def _negatives(polygons: Polygons) -> NDArray[np.bool_]:
+    """The polygons that their class field marks as counter-examples."""
+    column = polygons.column("class")
+    if column is None:
+        return np.zeros(len(polygons.geometries), bool)
+    return np.array([_label_key(str(value)) == BACKGROUND for value in column.tolist()], bool)
 
 
 class _Placed:

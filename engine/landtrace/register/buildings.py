@@ -1,12 +1,14 @@
 """The two sides of a comparison: which polygons are buildings, and their attributes."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from landtrace.errors import InputError
-from landtrace.legend import LandClass
+from landtrace.legend import BACKGROUND, LandClass
 from landtrace.vector.io.coverage import read_coverage
 from landtrace.vector.io.read import Polygons, choose_layer, read_polygons
 
@@ -24,16 +26,21 @@ def read_buildings(location: str | Path) -> Polygons:
     names = column.tolist()
     held = {name for name in names if name}
     classes = {*searched, *held}
-    wanted = {name for name in classes if _is_a(name, "building")}
-    if not wanted:
-        wanted = {name for name in classes if not _is_a(name, "water")}  # "roof", or "class_1"
-        if len(wanted) > 1 or (searched and not wanted):
-            raise InputError(
-                f"{location} holds {', '.join(sorted(map(str, classes)))}, and no class named"
-                " building. Give a layer of buildings alone."
-            )
+    wanted = building_names(classes)
+    if not wanted and (searched or not all(_is_a(name, "water") for name in classes)):
+        raise InputError(
+            f"{location} holds {', '.join(sorted(map(str, classes)))}, and no class named"
+            " building. Give a layer of buildings alone."
+        )
     # A polygon that was drawn by hand may have been left without a class.
     return polygons.only(np.array([not name or name in wanted for name in names], bool))
+
+
+def building_names(classes: Collection[str]) -> set[str]:
+    """The classes named as buildings; else the only one that may be, such as "roof"."""
+    named = {name for name in classes if _is_a(name, "building")}
+    others = {name for name in classes if not (_is_a(name, "water") or _is_a(name, BACKGROUND))}
+    return named or (others if len(others) == 1 else set())
 
 
 def _is_a(name: object, kind: str) -> bool:
@@ -52,8 +59,9 @@ def register_ids(register: Polygons, field: str | None) -> pa.Array:
     return ids.cast(pa.string()) if pa.types.is_null(ids.type) else ids
 
 
-def confidences(found: Polygons) -> pa.Array:
+def confidences(found: Polygons) -> NDArray[np.float64]:
+    """Each found building's confidence, or NaN."""
     column = found.column("confidence")
     if column is None or column.dtype.kind != "f":
-        return pa.nulls(len(found.geometries), pa.float64())
-    return pa.array(column, pa.float64(), from_pandas=True)
+        return np.full(len(found.geometries), np.nan)
+    return column.astype(np.float64)

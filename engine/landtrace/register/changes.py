@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from landtrace.core.progress import Progress
 from landtrace.options import CompareOptions
 from landtrace.register.duplicates import first_copies
+from landtrace.register.proposals import clear_of, patched, united
 from landtrace.vector.parallel import in_parts, shared_areas
 
 STATUSES = {"new": "#d7191c", "missing": "#2c7bb6", "changed": "#f39c12", "unchanged": "#7f8c8d"}
@@ -33,7 +34,8 @@ Indices = NDArray[np.int64]
 class Changes:
     """One row a building. `register` and `found` index the two sides, or are -1.
 
-    `overlap` is the share of the row's building that the other side covers.
+    `overlap` is the share of the row's building that the other side covers. `proposed` is the
+    outline of a new or changed building, and empty for the others.
     """
 
     status: NDArray[Any]
@@ -41,6 +43,7 @@ class Changes:
     found: Indices
     overlap: Floats
     area: Floats
+    proposed: Shapes
 
 
 def find_changes(
@@ -69,6 +72,7 @@ def find_changes(
         np.append(distinct_found, -1)[changes.found[rows]],
         changes.overlap[rows],
         np.concatenate([shapely.area(register[listed]), changes.area[new_rows]]),
+        changes.proposed[rows],
     )
 
 
@@ -80,6 +84,8 @@ def _compare(
     progress: Progress,
 ) -> Changes:
     """`f` and `r` index the found and the recorded building of each pair of neighbours."""
+    uncut_found = found
+    uncut_register = register
     whole_found, whole_register = shapely.area(found), shapely.area(register)
     found, register = _within(found, area), _within(register, area)
     found_area, register_area = shapely.area(found), shapely.area(register)
@@ -107,6 +113,7 @@ def _compare(
     most = np.argsort(-shared, kind="stable")
     lost = _beyond(register, found, (r[most], f[most]), doubtful, least, options.tolerance)
     changed = shapely.area(lost) >= least
+    lost[~changed] = shapely.Polygon()
     progress("Comparing", 0.7)
     doubtful = is_known & ((1 - explained) * found_area >= options.min_area)
     sizes = np.full(len(found), options.min_area)
@@ -138,12 +145,30 @@ def _compare(
     new = np.flatnonzero(
         ~is_known & (whole_found >= options.min_area) & (found_area >= 0.5 * whole_found)
     )
+    changed &= match >= 0
+    # A changed building's roofs are those that match it, and those that its gains are parts of.
+    roof = np.append(f[same], owners[large][gain[best]])
+    under = np.append(r[same], to[best])
+    roof, under = np.unique(np.stack([roof, under])[:, changed[under]], axis=1)
+    proposed = united(found[roof], under, len(register))
+    elsewhere = np.bincount(f[same], minlength=len(found))[roof] > np.isin(
+        roof * len(register) + under, f[same] * len(register) + r[same]
+    )
+    partly = changed & ((np.bincount(under, elsewhere, len(register)) > 0) | (inside < 0.99))
+    own_gains = united(gains[gain[best]], to[best], len(register))[partly]
+    differences = shapely.union(own_gains, lost[partly])
+    proposed[partly] = patched(
+        uncut_register[partly], proposed[partly], differences, options.tolerance
+    )
+    neighbours = np.where(match >= 0, uncut_register, shapely.Polygon())
+    outlines = np.append(proposed[listed], uncut_found[new])
     return Changes(
         np.concatenate([status, np.full(len(new), "new")]),
         np.concatenate([listed, np.full(len(new), -1)]),
         np.concatenate([match[listed], new]),
         np.concatenate([covered[listed], explained[new]]).clip(0, 1),
         np.concatenate([whole_register[listed], whole_found[new]]),
+        clear_of(outlines, np.append(listed, np.full(len(new), -1)), neighbours),
     )
 
 

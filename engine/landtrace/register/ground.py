@@ -12,7 +12,9 @@ from numpy.typing import NDArray
 from landtrace.errors import InputError
 from landtrace.labels.open import is_vector
 from landtrace.raster.source import Source
+from landtrace.register.change_list import ChangeList, checksums
 from landtrace.register.changes import Changes
+from landtrace.style import OLD_CHECK
 from landtrace.vector.io.area import Outline, polygons_of
 from landtrace.vector.io.coverage import Coverage
 from landtrace.vector.io.read import Polygons
@@ -97,6 +99,16 @@ def check_uncropped(found: Polygons, register: Polygons, changes: Changes, delet
             f"{found.name} has lost {deleted:,} features since it was mapped, and {beyond:,}"
             " buildings on record lie clear of the rest, so it has been cut down to a part. Give"
             " the ground to compare with --aoi."
+        )
+
+
+def check_listed(changes: ChangeList, register: Polygons) -> None:
+    """Refuse a register that has none of the many outlines that a change list was made from."""
+    listed = set(changes.values(OLD_CHECK)) - {None, ""}
+    if len(listed) >= TELLING and listed.isdisjoint(checksums(register.geometries)):
+        raise InputError(
+            f"{register.name} has none of the {len(listed):,} outlines that {changes.shapes.name}"
+            " was compared with. Give that register, in the CRS that it had, or compare again."
         )
 
 

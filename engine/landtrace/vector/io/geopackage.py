@@ -10,7 +10,7 @@ from pathlib import Path
 
 from landtrace.core.staging import ProtectedOutputError
 from landtrace.errors import InputError, LandtraceError
-from landtrace.vector.io.record import edited
+from landtrace.vector.io.record import EDITED, edited
 
 _STYLE_TABLE = """
 CREATE TABLE IF NOT EXISTS layer_styles (
@@ -51,12 +51,13 @@ def check_names(layers: Iterable[str]) -> None:
             raise InputError(f"A GeoPackage cannot have a layer named {layer!r}. Rename the class.")
 
 
-def seal(path: Path, layer: str) -> None:
-    """Mark a layer as Landtrace's, with a checksum of all that is in it."""
+def seal(path: Path, layer: str, holds_edits: bool) -> None:
+    """Mark a layer as Landtrace's, with a checksum of all that is in it, or else as edited."""
     with closing(sqlite3.connect(path)) as database, database:
+        checksum = EDITED if holds_edits else _checksum(database, layer)
         database.execute(
             "UPDATE gpkg_contents SET description = ? WHERE table_name = ? COLLATE NOCASE",
-            [f"{_mark(layer)}, checksum {_checksum(database, layer)}", layer],
+            [f"{_mark(layer)}, checksum {checksum}", layer],
         )
 
 
@@ -184,7 +185,7 @@ def _update_once(path: Path, draft: Path, write: Callable[[Path], None]) -> None
             copy.backup(original, pages=STEP_PAGES, progress=after_step)
 
 
-def set_style(path: Path, layer: str, qml: str) -> None:
+def set_style(path: Path, layer: str, geometry_name: str, qml: str) -> None:
     """Store a layer's style. It is the default unless the user has saved one of their own."""
     with closing(sqlite3.connect(path)) as database, database:
         database.execute(_STYLE_TABLE)
@@ -197,8 +198,8 @@ def set_style(path: Path, layer: str, qml: str) -> None:
         )
         database.execute(
             "INSERT INTO layer_styles (f_table_catalog, f_table_schema, f_table_name,"
-            " f_geometry_column, styleName, styleQML, useAsDefault) VALUES ('', '', :layer, 'geom',"
+            " f_geometry_column, styleName, styleQML, useAsDefault) VALUES ('', '', :layer, :geom,"
             " 'Landtrace', :qml, NOT EXISTS (SELECT 1 FROM layer_styles WHERE f_table_name = :layer"
             " AND useAsDefault))",
-            {"layer": layer, "qml": qml},
+            {"layer": layer, "geom": geometry_name, "qml": qml},
         )

@@ -23,6 +23,8 @@ from landtrace.vector.parallel import in_parts
 
 log = logging.getLogger(__name__)
 
+LOG_LAYER = "landtrace_log"
+"""It lies beside an updated register, and is read only when it is named."""
 _POLYGONAL = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
 
 
@@ -114,7 +116,8 @@ def layer_types(location: str | Path) -> dict[str, str]:
 
 def polygon_layers(location: str | Path) -> list[str]:
     """The layers that may hold polygons; if there are none, those of lines, which may be closed."""
-    types = {name: kind for name, kind in layer_types(location).items() if "Point" not in kind}
+    held = layer_types(location).items()
+    types = {name: kind for name, kind in held if "Point" not in kind and name != LOG_LAYER}
     return [name for name, kind in types.items() if "LineString" not in kind] or list(types)
 
 

@@ -14,6 +14,9 @@ from landtrace.core.staging import ProtectedOutputError
 COVERAGE_KEY = "LANDTRACE_COVERAGE"
 FEATURES_KEY = "LANDTRACE_FEATURES"
 CLASSES_KEY = "LANDTRACE_CLASSES"
+MIN_AREA_KEY = "LANDTRACE_MIN_AREA"
+EDITED = "edited"
+"""Stands in for the checksum of a layer that took the user's edits over, and so protects it."""
 SIDECAR = ".landtrace"
 OLD_SIDECAR = ".coverage"
 """Landtrace 0.1.0's, which holds only the coverage."""
@@ -24,12 +27,14 @@ class Record:
     """`coverage` is `HEX WKB;CRS`. `classes` were searched for, even if none was found.
 
     `features` is how many were written. `checksums` has each file's SHA-256, by extension.
+    Polygons smaller than `min_area`, in square metres, were left out.
     """
 
     coverage: str | None = None
     classes: list[str] = field(default_factory=list)
     features: int = 0
     checksums: dict[str, str] = field(default_factory=dict)
+    min_area: float = 0.0
 
     @classmethod
     def beside(cls, path: Path) -> Self:
@@ -43,7 +48,9 @@ class Record:
     @classmethod
     def from_metadata(cls, metadata: dict[str, str]) -> Self:
         classes = json.loads(metadata.get(CLASSES_KEY, "[]"))
-        return cls(metadata.get(COVERAGE_KEY), classes, int(metadata.get(FEATURES_KEY, 0)))
+        features = int(metadata.get(FEATURES_KEY, 0))
+        min_area = float(metadata.get(MIN_AREA_KEY, 0))
+        return cls(metadata.get(COVERAGE_KEY), classes, features, min_area=min_area)
 
     def metadata(self) -> dict[str, str]:
         """The record as a GeoPackage layer's metadata."""
@@ -53,6 +60,7 @@ class Record:
             COVERAGE_KEY: self.coverage,
             CLASSES_KEY: json.dumps(self.classes),
             FEATURES_KEY: str(self.features),
+            MIN_AREA_KEY: str(self.min_area),
         }
 
     def write_beside(self, path: Path) -> None:

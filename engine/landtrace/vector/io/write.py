@@ -18,7 +18,7 @@ from landtrace.core.staging import Staging, foreign
 from landtrace.errors import InputError, LandtraceError
 from landtrace.vector.io import geopackage
 from landtrace.vector.io.read import check_path
-from landtrace.vector.io.record import OLD_SIDECAR, SIDECAR, Record, edited, styled_classes
+from landtrace.vector.io.record import EDITED, OLD_SIDECAR, SIDECAR, Record, edited, styled_classes
 from landtrace.vector.outlines import Ints, Outlines
 
 DRIVERS = {
@@ -40,13 +40,21 @@ _MULTIPOLYGON_HEADER = np.dtype([("little_endian", "u1"), ("type", "<u4"), ("par
 
 @dataclass(frozen=True)
 class Layer:
-    """Features to write; `batches` have the `schema`, with WKB in the column `geom`."""
+    """Features to write; `batches` have the `schema`, with WKB in the column `geometry_name`.
+
+    In a GeoPackage, the column `id_name` holds the feature ids. An `ordered` layer keeps the order
+    of its rows in every format. One that `holds_edits` of the user's is protected as edited.
+    """
 
     name: str
     schema: pa.Schema
     batches: Callable[[], Iterable[pa.RecordBatch]]
     style: str
     geometry_type: str = "Polygon"
+    geometry_name: str = "geom"
+    id_name: str = "fid"
+    ordered: bool = False
+    holds_edits: bool = False
 
 
 def wkb_column(outlines: Outlines, parts: Ints | None = None) -> pa.Array:
@@ -69,6 +77,9 @@ def wkb_column(outlines: Outlines, parts: Ints | None = None) -> pa.Array:
 
 class VectorFile:
     """A destination that is checked before the job starts, and replaced when it succeeds."""
+
+    PUBLISHES_LATE = False
+    """Whether `_update` is to run for every format, and not for GeoPackages alone."""
 
     def __init__(
         self, path: Path, layers: Sequence[str], crs: CRS | None, staging: Staging
@@ -99,21 +110,32 @@ class VectorFile:
             suffixes = (*self._parts, *_SHAPEFILE_CACHES) if self._parts else ()
             sidecars = [self._final.with_suffix(suffix).name for suffix in suffixes]
             sidecars += [self._final.name + suffix for suffix in (SIDECAR, OLD_SIDECAR)]
-            self._draft = staging.draft(path, sidecars, check=self._check_files)
+            update = self._update if self.PUBLISHES_LATE else None
+            self._draft = staging.draft(path, sidecars, check=self._check_files, update=update)
 
-    def write(self, layers: Sequence[Layer], coverage: shapely.Geometry | None = None) -> None:
-        """Draft the layers. `coverage`, in their CRS, is the ground that was searched."""
+    def write(
+        self, layers: Sequence[Layer], coverage: shapely.Geometry | None = None, min_area: float = 0
+    ) -> None:
+        """Draft the layers.
 
-        def write(path: Path) -> None:
-            try:
-                for layer in layers:
-                    self._write_layer(path, layer, coverage)
-            except (DataSourceError, DataLayerError, sqlite3.Error) as error:
-                raise LandtraceError(f"Cannot write {self._final}: {error}") from error
-
-        self._write = write
+        `coverage`, in their CRS, is the ground that was searched for polygons of `min_area`.
+        """
+        self._write = lambda path: self._write_layers(path, layers, coverage, min_area)
         if not self._shared:
-            write(self._draft)
+            self._write(self._draft)
+
+    def _write_layers(
+        self,
+        path: Path,
+        layers: Sequence[Layer],
+        coverage: shapely.Geometry | None = None,
+        min_area: float = 0,
+    ) -> None:
+        try:
+            for layer in layers:
+                self._write_layer(path, layer, coverage, min_area)
+        except (DataSourceError, DataLayerError, sqlite3.Error) as error:
+            raise LandtraceError(f"Cannot write {self._final}: {error}") from error
 
     @property
     def _shared(self) -> bool:
@@ -156,28 +178,31 @@ class VectorFile:
             write(self._draft)
         return False
 
-    def _write_layer(self, path: Path, layer: Layer, coverage: shapely.Geometry | None) -> None:
+    def _write_layer(
+        self, path: Path, layer: Layer, coverage: shapely.Geometry | None, min_area: float
+    ) -> None:
         packaged = self._driver == "GPKG"
         crs = self._crs.to_wkt(version="WKT2_2019") if self._crs else None
         record = Record()
         if coverage is not None:
             count = sum(map(len, layer.batches()))
-            record = Record(f"{coverage.wkb_hex};{crs or ''}", styled_classes(layer.style), count)
+            ground = f"{coverage.wkb_hex};{crs or ''}"
+            record = Record(ground, styled_classes(layer.style), count, min_area=min_area)
         pyogrio.write_arrow(
             pa.RecordBatchReader.from_batches(layer.schema, layer.batches()),
             str(path),
             layer=layer.name if packaged else path.stem,
             driver=self._driver,
-            geometry_name="geom",
+            geometry_name=layer.geometry_name,
             geometry_type=layer.geometry_type,
             crs=crs,
             layer_metadata=record.metadata() if packaged else None,
             dataset_options={"VERSION": "1.3"} if packaged else None,
-            layer_options=_LAYER_OPTIONS.get(self._driver),
+            layer_options=self._layer_options(layer),
         )
         if packaged:
-            geopackage.set_style(path, layer.name, layer.style)
-            geopackage.seal(path, layer.name)
+            geopackage.set_style(path, layer.name, layer.geometry_name, layer.style)
+            geopackage.seal(path, layer.name, layer.holds_edits)
             return
         if self._parts:
             path.with_suffix(".shp").replace(path)  # GDAL makes any extension lower-case
@@ -186,7 +211,16 @@ class VectorFile:
             path.with_suffix(_STYLE).write_text(layer.style, "utf-8")
         files = filter(Path.exists, [*self._files_of(path), path.with_suffix(_STYLE)])
         checksums = {file.suffix.lower(): checksum(file) for file in files}
+        if layer.holds_edits:
+            checksums[path.suffix.lower()] = EDITED
         replace(record, checksums=checksums).write_beside(path)
+
+    def _layer_options(self, layer: Layer) -> dict[str, str]:
+        if self._driver == "GPKG":
+            return {"FID": layer.id_name, "GEOMETRY_NAME": layer.geometry_name}
+        if self._driver == "FlatGeobuf":  # its index sorts the rows by place
+            return {"SPATIAL_INDEX": "NO" if layer.ordered else "YES"}
+        return _LAYER_OPTIONS[self._driver]
 
     def _may_replace_style(self) -> bool:
         """A style of this name may be the user's own, or another file's, such as the photo's."""

@@ -1,0 +1,1 @@
+"""The panel in which changes and polygons are accepted or rejected, one by one."""
