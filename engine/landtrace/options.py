@@ -356,7 +356,7 @@ class SegmentOptions(OutputOptions, DeviceOptions, ReadOptions, ShapeOptions):
     """The options of `landtrace segment`."""
 
     min_confidence: float = _number(
-        0.0,
+        0.6,
         "Least confidence of a polygon",
         "Leave out polygons whose pixels' mean probability is lower. The class raster keeps them.",
         "0..1",

@@ -1,7 +1,9 @@
 """A review of one layer: the order of its items, and saving each decision."""
 
+import math
 import shutil
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +53,10 @@ def decision_of(feature: QgsFeature) -> str:
     return str(value(feature, style.DECISION) or "").strip().casefold()
 
 
+def _rank(numbers: Iterable[Any]) -> float:
+    return next((n for n in numbers if isinstance(n, int | float) and math.isfinite(n)), 0)
+
+
 def _marks(feature: QgsFeature) -> list[Any]:
     return [value(feature, name) for name in MARKS]
 
@@ -63,6 +69,7 @@ class Session:
         self._status = status
         self._history: list[tuple[int, list[Any], bool]] = []
         self._decisions: dict[int, str] = {}
+        self._ranks: dict[int, float] = {}
         self._order: list[int] = []
         self._place = 0
         self._shown: list[Any] = []
@@ -94,10 +101,11 @@ class Session:
             values = feature.attributes()
             status, decision, *numbers = (values[n] if n >= 0 else None for n in indices)
             if status == self._status if self._status else status != "unchanged":
-                ranks[feature.id()] = next((n for n in numbers if isinstance(n, int | float)), 0)
+                ranks[feature.id()] = _rank(numbers)
                 self._decisions[feature.id()] = (
                     decision.strip().casefold() if isinstance(decision, str) else ""
                 )
+        self._ranks = ranks
         self._order = sorted(ranks, key=lambda fid: -ranks[fid])
         fid = None if self.item is None else self.item.id()
         stays = fid in ranks and _marks(self.layer.getFeature(fid)) == self._shown
@@ -115,12 +123,12 @@ class Session:
             self._check_same(fid, self._shown)
             self._save(fid, decision)
             self._history.append((fid, self._shown, True))
-            self._seek(self._place + 1)
+            self._go_on()
 
     def skip(self) -> None:
         if self.item is not None:
             self._history.append((self.item.id(), self._shown, False))
-            self._seek(self._place + 1)
+            self._go_on()
 
     def undo(self) -> None:
         """Go back one item, and take back its decision."""
@@ -131,6 +139,14 @@ class Session:
         if decided:
             self._save(fid, None)
         self._seek(self._order.index(fid) if fid in self._decisions else 0)
+
+    def _go_on(self) -> None:
+        """Saving a FlatGeobuf file numbers its rows anew, which shows in the next one's rank."""
+        self._seek(self._place + 1)
+        item = self.item
+        if item is not None and _rank(value(item, n) for n in RANKS) != self._ranks[item.id()]:
+            self.item = None
+            self.load()
 
     def _seek(self, start: int) -> None:
         """Go to the first undecided item from `start` on, and then round to the skipped ones."""

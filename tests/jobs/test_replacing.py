@@ -213,10 +213,10 @@ def test_an_edit_saved_while_a_geopackage_is_updated_is_kept(table, journal, her
     sql("v.gpkg", f"PRAGMA journal_mode={journal}")
     seal = geopackage.seal
 
-    def save_then_seal(path, layer):
+    def save_then_seal(path, layer, holds_edits):
         if len(sql("v.gpkg", f"SELECT fid FROM {table}")) == 3:
             sql("v.gpkg", f"DELETE FROM {table} WHERE fid = 1")
-        seal(path, layer)
+        seal(path, layer, holds_edits)
 
     monkeypatch.setattr(geopackage, "seal", save_then_seal)
     if table == "building":

@@ -12,8 +12,9 @@ import time
 import traceback
 from pathlib import Path
 
+from processing.tools.dataobjects import createContext
 from qgis.core import QgsApplication, QgsProject, QgsVectorLayer
-from qgis.PyQt.QtCore import QEventLoop, QPoint, QTimer
+from qgis.PyQt.QtCore import QEventLoop, QTimer
 from qgis.PyQt.QtWidgets import QAction
 from qgis.utils import iface, plugins
 
@@ -40,12 +41,6 @@ def wait_until(condition, seconds=600):
         pause(50)
 
 
-def click(widget):
-    place = widget.mapToGlobal(QPoint(widget.width() // 2, widget.height() - 6))
-    subprocess.run(["xdotool", "mousemove", str(place.x()), str(place.y()), "click", "1"])
-    pause(500)
-
-
 def press(panel, keys):
     """Each key changes the panel's heading or its tally."""
     for key in keys:
@@ -54,13 +49,17 @@ def press(panel, keys):
         wait_until(lambda old=before: (panel.heading.text(), panel.tally.text()) != old, 30)
 
 
+def load(path):
+    return QgsProject.instance().addMapLayer(QgsVectorLayer(path, "changes"))
+
+
 def open_panel(layer):
     iface.setActiveLayer(layer)
     iface.mainWindow().findChild(QAction, "LandtraceReviewAction").trigger()
     pause(500)
     subprocess.run(["xdotool", "windowfocus", str(int(iface.mainWindow().winId()))], check=True)
     panel = plugins[os.environ["LANDTRACE_PLUGIN"]].panel
-    click(panel.widget())
+    pause(500)
     return panel
 
 
@@ -89,18 +88,16 @@ def first_day(processing, seen):
     iface.mainWindow().grab().save(str(FOLDER / "panel.png"))
 
     temporary = COMPARISON | {"OUTPUT": "TEMPORARY_OUTPUT"}
-    layer = iface.addVectorLayer(
-        processing.run("landtrace:compare", temporary)["OUTPUT"], "", "ogr"
-    )
+    layer = load(processing.run("landtrace:compare", temporary)["OUTPUT"])
     press(open_panel(layer), "ar")
     seen["lasting"] = [layer.source(), decisions(layer.source())[:3]]
 
 
 def second_day(processing, seen):
-    layer = iface.addVectorLayer(CHANGES, "changes", "ogr")
+    layer = load(CHANGES)
     panel = open_panel(layer)
     seen["resumed"] = [panel.heading.text(), panel.tally.text()]
-    processing.run("landtrace:compare", dict(COMPARISON), context=context(processing))
+    processing.run("landtrace:compare", dict(COMPARISON), context=createContext())
     pause(500)
     seen["carried"] = decisions(CHANGES)[:6]
     seen["edited"] = layer.getFeature(5).geometry().asWkt(3)
@@ -114,7 +111,7 @@ def second_day(processing, seen):
     panel.improver.model.setCurrentText("msnet")
     panel.improver.minutes.setValue(0.02)
     idle = panel.improver.button.text()
-    click(panel.improver.button)
+    panel.improver.button.click()
     wait_until(lambda: panel.improver.button.text() == idle)
     seen["news"] = panel.news.text()
     seen["layers"] = [layer.name() for layer in QgsProject.instance().mapLayers().values()]
@@ -122,7 +119,11 @@ def second_day(processing, seen):
     algorithm = QgsApplication.processingRegistry().createAlgorithmById("landtrace:msnet")
     seen["offered"] = algorithm.parameterDefinition("TRAINED").options()
     dialog = processing.createAlgorithmDialog("landtrace:msnet")
-    seen["chosen"] = dialog.createProcessingParameters()["TRAINED"] or None
+    dialog.setParameters({"INPUT": str(FOLDER / "photo.tif")})
+    seen["chosen"] = dialog.createProcessingParameters()["TRAINED"]
+    dialog.setParameters({"INPUT": str(FOLDER / "photo.tif"), "TRAINED": seen["offered"][0]})
+    chosen = dialog.createProcessingParameters()
+    seen["listed"] = processing.run("landtrace:msnet", chosen | {"OUTPUT": str(FOLDER / "map.tif")})
 
     (polygons,) = QgsProject.instance().mapLayersByName(f"Buildings ({seen['offered'][0]})")
     press(open_panel(polygons), "ra")
@@ -131,10 +132,6 @@ def second_day(processing, seen):
     iface.mainWindow().grab().save(str(FOLDER / "improved.png"))
     QgsProject.instance().clear()
     plugins[os.environ["LANDTRACE_PLUGIN"]].unload()
-
-
-def context(processing):
-    return processing.tools.dataobjects.createContext()
 
 
 def main():

@@ -7,10 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio
 import shapely
 
 import landtrace
 from tasks import PLUGIN_FOLDER
+from tests.accuracy.test_compare import house
 from tests.jobs.village import VILLAGE
 from tests.plugin.test_desktop import XVFB
 from tests.scenes import colour_model, features, painted, write, write_polygons
@@ -69,6 +71,8 @@ def test_a_register_is_reviewed_by_keyboard_updated_and_learnt_from(qgis, town, 
     (model,) = second["offered"]
     assert landtrace.info(next(tmp_path.rglob(f"{model}.safetensors"))).network == "msnet"
     assert (second["chosen"], second["photos"]) == (None, 1)
+    with rasterio.open(second["listed"]["OUTPUT"]) as classes:
+        assert classes.tags()["LANDTRACE_MODEL"] == f"{model}.safetensors"
     assert second["polygons"] == ["accept", "reject"]
 
 
@@ -84,3 +88,53 @@ def test_a_new_class_gets_polygons_and_the_class_raster_may_be_skipped(qgis, tmp
     )
     assert set(result) == {"BUILDINGS", "OTHER"}
     assert features(result["OTHER"], "other")[1]["class"].tolist() == ["pool"]
+
+
+@pytest.mark.slow
+def test_lists_of_every_format_are_reviewed_in_order_and_compared_again(qgis, tmp_path):
+    sizes = [6, 11, 4, 9, 8]
+    found = [house(20 * n, 50, size, size) for n, size in enumerate(sizes)]
+    write_polygons(tmp_path / "found.gpkg", [house(10, 10), *found])
+    write_polygons(tmp_path / "register.gpkg", [house(10, 10), house(900, 10)], id=[1, 2])
+    seen = qgis.python(
+        """
+        import importlib
+        Session = importlib.import_module(f"{plugin}.review.session").Session
+        sides = {"FOUND": f"{folder}/found.gpkg", "REGISTER": f"{folder}/register.gpkg"}
+        seen = {}
+        for suffix in ("fgb", "shp", "geojson", "gpkg"):
+            job = sides | {"OUTPUT": f"{folder}/changes.{suffix}"}
+            layer = QgsVectorLayer(processing.run("landtrace:compare", dict(job))["OUTPUT"])
+            session = Session(layer)
+            for decision in ("accept", "reject", "accept"):
+                session.decide(decision)
+            session.undo()
+            processing.run("landtrace:compare", dict(job))
+            rows = QgsVectorLayer(job["OUTPUT"]).getFeatures()
+            seen[suffix] = [[round(row["gained_m2"]), row["decision"] or None] for row in rows]
+
+        register = QgsVectorLayer(sides["REGISTER"])
+        register.setSubsetString("id = 1")
+        update = {"CHANGES": job["OUTPUT"], "REGISTER": register, "OUTPUT": f"{folder}/new.gpkg"}
+        processing.run("landtrace:apply", update)
+
+        layer = QgsProject.instance().addMapLayer(QgsVectorLayer(job["OUTPUT"]))
+        layer.startEditing()
+        layer.translateFeature(3, 1, 1)
+        context = QgsProcessingContext()
+        context.setProject(QgsProject.instance())
+        feedback = QgsProcessingFeedback()
+        try:
+            processing.run("landtrace:compare", job, context=context, feedback=feedback)
+        except QgsProcessingException as error:
+            seen["refusal"] = f"{error} {feedback.textLog()}"
+        layer.rollBack()
+        return seen
+        """,
+        folder=tmp_path,
+        plugin=PLUGIN_FOLDER,
+    )
+    assert "unsaved edits" in seen.pop("refusal")
+    expected = [[121, "accept"], [81, "reject"], [64, None], [36, None], [16, None], [0, None]]
+    assert seen == dict.fromkeys(("fgb", "shp", "geojson", "gpkg"), expected)
+    assert len(features(tmp_path / "new.gpkg", "register")[0]) == 3

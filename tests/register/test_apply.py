@@ -1,6 +1,7 @@
 import datetime
 import json
 import sqlite3
+import struct
 from contextlib import closing
 from pathlib import Path
 
@@ -128,3 +129,35 @@ def test_bad_input_is_refused():
     with pytest.raises(landtrace.InputError, match="decision 'acept'"):
         apply()
     assert not Path("updated.gpkg").exists()
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_a_shapefiles_text_keeps_its_accents(declared):
+    owners = [np.array(["Müller"], object)]
+    options = {"geometry_type": "Polygon", "crs": CRS, "encoding": "ISO-8859-1"}
+    pyogrio.raw.write("r.shp", shapely.to_wkb([house(10, 10)]), owners, ["owner"], **options)
+    if not declared:
+        Path("r.cpg").unlink()
+    compare(register="r.shp")
+    apply("r.shp")
+    assert rows("updated.gpkg")[0]["owner"] == rows()[-1]["owner"] == "Müller"
+
+
+def test_curves_are_kept():
+    corners = shapely.get_coordinates(house(10, 10))[[0, 2, 0]].astype("<f8").tobytes()
+    circle = struct.pack("<BIIBII", 1, 10, 1, 1, 8, 3) + corners
+    table = pa.table({"geom": [circle, REGISTER["gone"].wkb]})
+    options = {"geometry_name": "geom", "geometry_type": "Unknown", "crs": CRS}
+    pyogrio.write_arrow(table, "register.gpkg", layer="houses", **options)
+    compare()
+    decide(missing="accept")
+    assert apply() == {"removed": 1}
+    assert stored("updated.gpkg")[1] == {1: stored("register.gpkg")[1][1]}
+
+
+def test_another_register_is_refused():
+    street = [house(20 * n, 10) for n in range(20)]
+    write_polygons("register.gpkg", street)
+    compare(found=street)
+    with pytest.raises(landtrace.InputError, match="none of the 20 outlines"):
+        apply(write_polygons("other.gpkg", [NEW]))

@@ -3,11 +3,17 @@
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import shapely
+from rasterio.crs import CRS
 from shapely.affinity import translate
 
 import landtrace
+from landtrace.core.staging import Staging
+from landtrace.register.updated import REGISTER_CLASSES
+from landtrace.style import polygon_style
+from landtrace.vector.io.write import Layer, VectorFile
 from tests.accuracy.test_compare import house
 from tests.register.street import EXTENDED, REGISTER, by_status, compare, decide, edit, rows
 from tests.scenes import painted, write, write_polygons
@@ -96,3 +102,15 @@ def test_the_report_pictures_each_change_and_keeps_ids_as_text():
     with pytest.raises(landtrace.InputError, match="shows none of the changes"):
         compare(report="r.html", imagery=write("far.tif", painted(np.zeros((9, 9), np.uint8))))
     assert by_status()["new"]["decision"] == "accept"
+
+
+def test_nothing_is_missing_that_mapping_left_out_for_its_size():
+    table = pa.table({"geom": [house(10, 10).wkb]})
+    style = polygon_style(REGISTER_CLASSES, "class")
+    layer = Layer("building", table.schema, table.to_batches, style)
+    with Staging() as staging:
+        file = VectorFile(Path("large.gpkg"), ["building"], CRS.from_epsg(32633), staging)
+        file.write([layer], house(0, 0, 100, 100), min_area=50)
+    write_polygons("register.gpkg", [house(10, 10), house(40, 10, 6, 6), house(70, 10)])
+    landtrace.compare("large.gpkg", "register.gpkg", "changes.gpkg")
+    assert [row["register_id"] for row in rows() if row["status"] == "missing"] == [3]

@@ -285,7 +285,10 @@ def train(
         "changes": changes or (),
     }
     models: dict[str, Any] = {"arch": arch, "from_model": from_model, "teacher": teacher}
-    return landtrace.train(data, output, aoi=aoi, recipe=recipe, **models, **lists, **options)
+    run: Result = landtrace.train(
+        data, output, aoi=aoi, recipe=recipe, **models, **lists, **options
+    )
+    return run
 
 
 def main() -> None:

@@ -19,7 +19,13 @@ from landtrace.options import CompareOptions
 from landtrace.raster.source import gdal_settings
 from landtrace.register.buildings import BUILDINGS, confidences, read_buildings, register_ids
 from landtrace.register.carry import Carried, carry_over
-from landtrace.register.change_list import CLASSES, ChangeList, Register, list_changes
+from landtrace.register.change_list import (
+    CLASSES,
+    ChangeList,
+    Register,
+    list_changes,
+    proposed_outlines,
+)
 from landtrace.register.changes import STATUSES, find_changes
 from landtrace.register.ground import check_matched, check_near, check_uncropped, compared_ground
 from landtrace.register.ranking import rank
@@ -29,7 +35,7 @@ from landtrace.style import CHANGE_LIST_FIELDS
 from landtrace.vector.io.area import AreaOfInterest, area_files, outlines
 from landtrace.vector.io.coverage import read_coverage
 from landtrace.vector.io.layers import Destination, VectorOutput, WrittenLayer, plan_outputs
-from landtrace.vector.io.read import Polygons, choose_layer, local_crs
+from landtrace.vector.io.read import choose_layer, local_crs
 from landtrace.vector.io.revise import RevisedFile
 from landtrace.vector.io.stored import StoredLayer, read_stored
 from landtrace.vector.io.write import DRIVERS, Layer
@@ -162,11 +168,9 @@ def compare(
 
         confidence = np.append(confidences(mapped), np.nan)[changes.found]
         least_area = max(settings.min_area, coverage.min_area if coverage else 0)
-        ranking = rank(changes, footprints, confidence, probabilities, least_area)
-        proposed = Polygons(mapped.name, changes.proposed, roofs.crs)
-        fresh = list_changes(
-            changes, ranking, proposed, confidence, recorded, shift, list_crs, suffix
-        )
+        ranking = rank(changes, roofs, footprints, confidence, probabilities, least_area)
+        proposed = proposed_outlines(changes, mapped, roofs, list_crs)
+        fresh = list_changes(changes, ranking, proposed, confidence, recorded, shift, suffix)
         if page:
             facts = _facts(layers[0][0], layers[1][0], shift, settings)
             ids = recorded.ids.to_pylist()

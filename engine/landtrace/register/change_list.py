@@ -85,6 +85,19 @@ class Register:
     attributes: pa.Table
 
 
+def proposed_outlines(
+    changes: Changes, found: Polygons, in_metres: Polygons, crs: str | None
+) -> Polygons:
+    """Each row's proposal in `crs`. One that is a found building as it is keeps its coordinates."""
+    shapes = changes.proposed.copy()
+    whole = shapely.equals_identical(shapes, np.append(in_metres.geometries, None)[changes.found])
+    drawn = ~whole & ~shapely.is_empty(shapes)
+    shapes[drawn] = Polygons(found.name, shapes[drawn], in_metres.crs).to_crs(crs).geometries
+    originals = found.geometries[changes.found[whole]]
+    shapes[whole] = Polygons(found.name, originals, found.crs).to_crs(crs).geometries
+    return Polygons(found.name, shapes, crs)
+
+
 def list_changes(
     changes: Changes,
     ranking: Ranking,
@@ -92,10 +105,10 @@ def list_changes(
     confidence: NDArray[np.float64],
     register: Register,
     shift: tuple[float, float],
-    crs: str | None,
     suffix: str,
 ) -> ChangeList:
-    """The rows, best first, for a file in `crs` with this `suffix`. `proposed` has one a row."""
+    """The rows, best first, for a file with this `suffix` in the CRS of `proposed`."""
+    crs = proposed.crs
     on_record = changes.register >= 0
     rows = pa.array(changes.register, mask=~on_record)
     listed = register.polygons.geometries[changes.register[on_record]]
@@ -105,10 +118,11 @@ def list_changes(
     )
     redrawn = np.isin(ranking.status, ("new", "changed"))
     shapes = old.copy()
-    shapes[redrawn] = proposed.only(redrawn).to_crs(crs).geometries
+    shapes[redrawn] = proposed.geometries[redrawn]
     if suffix.endswith("json"):  # as they will be read back, for the checksum's sake
         shapes = shapely.transform(shapes, lambda points: points.round(_GEOJSON_DECIMALS))
-    texts = shapely.to_wkt(np.where(redrawn, old, None), rounding_precision=9)
+    old[~redrawn] = None
+    texts = shapely.to_wkt(old, rounding_precision=9)
     if suffix == ".shp":
         texts[[len(text or "") > _SHAPEFILE_TEXT for text in texts]] = None
     old_checks = np.full(len(on_record), None)

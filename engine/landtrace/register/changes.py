@@ -11,6 +11,7 @@ from landtrace.core.progress import Progress
 from landtrace.options import CompareOptions
 from landtrace.register.duplicates import first_copies
 from landtrace.register.proposals import clear_of, patched, united
+from landtrace.vector.io.read import repaired
 from landtrace.vector.parallel import in_parts, shared_areas
 
 STATUSES = {"new": "#d7191c", "missing": "#2c7bb6", "changed": "#f39c12", "unchanged": "#7f8c8d"}
@@ -150,13 +151,13 @@ def _compare(
     roof = np.append(f[same], owners[large][gain[best]])
     under = np.append(r[same], to[best])
     roof, under = np.unique(np.stack([roof, under])[:, changed[under]], axis=1)
-    proposed = united(found[roof], under, len(register))
+    proposed = united(uncut_found[roof], under, len(register))
     elsewhere = np.bincount(f[same], minlength=len(found))[roof] > np.isin(
         roof * len(register) + under, f[same] * len(register) + r[same]
     )
     partly = changed & ((np.bincount(under, elsewhere, len(register)) > 0) | (inside < 0.99))
     own_gains = united(gains[gain[best]], to[best], len(register))[partly]
-    differences = shapely.union(own_gains, lost[partly])
+    differences = shapely.union(repaired(own_gains), repaired(lost[partly]))
     proposed[partly] = patched(
         uncut_register[partly], proposed[partly], differences, options.tolerance
     )

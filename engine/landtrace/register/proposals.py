@@ -6,6 +6,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from landtrace.vector.io.read import repaired
 from landtrace.vector.parallel import in_parts
 
 SLIVER_METRES = 0.5
@@ -33,7 +34,9 @@ def patched(old: Shapes, roofs: Shapes, differences: Shapes, tolerance: float) -
     That suits a house whose roof runs on over its neighbours, or beyond the mapped ground.
     """
     reach = _grown(differences, 1.25 * tolerance + GAP_METRES)
-    both = shapely.union(shapely.difference(old, reach), shapely.intersection(roofs, reach))
+    both = shapely.union(
+        shapely.difference(old, reach), repaired(shapely.intersection(roofs, reach))
+    )
     return _tidied(both, old)
 
 
@@ -64,5 +67,5 @@ def _tidied(shapes: Shapes, otherwise: Shapes) -> Shapes:
 
 
 def _grown(shapes: Shapes, metres: float) -> Shapes:
-    grown: Shapes = shapely.buffer(shapes, metres, join_style="mitre")
-    return grown
+    """Mitred corners can cross one another."""
+    return repaired(shapely.buffer(shapes, metres, join_style="mitre"))

@@ -1,6 +1,7 @@
 """How sure each change is, and the reason for it in words. All areas are square metres."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,15 @@ from landtrace.register.evidence import log_odds, mean_log_odds
 from landtrace.vector.io.read import Polygons
 from landtrace.vector.parallel import in_parts
 
-HALF = 25
+HALF = 15
 """The strength, in log-odds times metres, that scores 0.5."""
 LARGEST = 150
 """A larger change is no surer."""
 USUAL_CONFIDENCE = 0.85
 """Stands in where neither probabilities nor the found buildings' confidence are known."""
+BESIDE_METRES = 1
+LOSS_WEIGHT = 0.4
+"""A network's log-odds for bare ground are much larger than those for a roof."""
 CHANGED_WEIGHT = 0.5
 """A part of a roof is more often mapped wrongly than a whole one."""
 
@@ -35,12 +39,13 @@ class Ranking:
 
     @property
     def order(self) -> NDArray[np.intp]:
-        """The rows, best first."""
-        return np.argsort(-self.score, kind="stable")
+        """The rows, best first; of equal scores, the larger change."""
+        return np.lexsort((-(self.gained + self.lost).round(), -self.score))
 
 
 def rank(
     changes: Changes,
+    found: Polygons,
     register: Polygons,
     confidence: Floats,
     probabilities: str | Path | None,
@@ -57,7 +62,7 @@ def rank(
     gained = shapely.area(gains)
     lost = shapely.area(losses)
     gain_odds = log_odds(np.nan_to_num(confidence, nan=USUAL_CONFIDENCE))
-    loss_odds = log_odds(np.array(USUAL_CONFIDENCE)) * (1 - changes.overlap * (status == "missing"))
+    loss_odds = _usual_loss_odds(changes, status, losses, found)
     if probabilities:
         rows = np.flatnonzero(status != "unchanged")
         parts = Polygons(register.name, np.append(gains[rows], losses[rows]), register.crs)
@@ -67,15 +72,14 @@ def rank(
         seen = (status == "missing") & (loss_odds < 0)
         status[seen] = "unchanged"
         lost[seen] = 0
+    loss_odds *= LOSS_WEIGHT
     strength = np.maximum(
         gain_odds * np.sqrt(gained.clip(max=LARGEST)), loss_odds * np.sqrt(lost.clip(max=LARGEST))
     ).clip(min=0)
     strength[status == "changed"] *= CHANGED_WEIGHT
     score = (strength / (strength + HALF)).clip(min=0.001) * (status != "unchanged")
     facts = (status, changes.found >= 0, changes.area, gained, lost)
-    reasons = [
-        _reason(*row, least_area) for row in zip(*(fact.tolist() for fact in facts), strict=True)
-    ]
+    reasons = list(map(partial(_reason, least_area), *(fact.tolist() for fact in facts)))
     return Ranking(status, score.round(3), reasons, gained, lost)
 
 
@@ -93,18 +97,33 @@ def _differences(
     return gains, losses
 
 
+def _usual_loss_odds(
+    changes: Changes, status: NDArray[Any], losses: NDArray[Any], found: Polygons
+) -> Floats:
+    """With no probabilities. A missing building beside a found one is often a part of its roof."""
+    odds = log_odds(np.full(len(status), USUAL_CONFIDENCE))
+    missing = np.flatnonzero(status == "missing")
+    beside = shapely.STRtree(losses[missing]).query(found.geometries, "dwithin", BESIDE_METRES)[1]
+    odds[missing] *= 2 * (1 - changes.overlap[missing])
+    odds[missing[np.unique(beside)]] /= 2
+    return odds
+
+
 def _reason(
-    status: str, found: bool, area: float, gained: float, lost: float, least_area: float
+    least_area: float, status: str, found: bool, area: float, gained: float, lost: float
 ) -> str:
     if status == "new":
         return f"A building of {gained:,.0f} m² was found where none is on record."
     if status == "missing":
         return f"No building was found on the {area:,.0f} m² on record."
     if status == "changed":
-        return (
-            f"Against the {area:,.0f} m² on record, the building has gained {gained:,.0f} m² and"
-            f" lost {lost:,.0f} m²."
-        )
+        parts = [
+            f"{verb} {amount:,.0f} m²"
+            for verb, amount in (("gained", gained), ("lost", lost))
+            if amount >= 1
+        ]
+        change = " and ".join(parts) or "another size in the map"
+        return f"Against the {area:,.0f} m² on record, the building has {change}."
     if found:
         return "Found as on record."
     if area < least_area:

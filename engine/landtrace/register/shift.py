@@ -9,7 +9,7 @@ import shapely
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial import KDTree
 
-from landtrace.vector.io.read import Polygons, local_crs
+from landtrace.vector.io.read import Polygons, local_crs, repaired
 
 FARTHEST_METRES = 12
 AGREEING_METRES = 1.5
@@ -58,11 +58,11 @@ def moved(polygons: Polygons, metres: ArrayLike) -> Polygons:
     if polygons.crs:
         to_metres = pyproj.Transformer.from_crs(polygons.crs, local_crs(polygons), always_xy=True)
         corners = shapely.bounds(polygons.geometries)[:, :2]
-        there = np.stack(to_metres.transform(*corners.T), axis=1) + steps
-        steps = np.stack(to_metres.transform(*there.T, direction="INVERSE"), axis=1) - corners
+        x, y = (np.stack(to_metres.transform(*corners.T), axis=1) + steps).T
+        steps = np.stack(to_metres.transform(x, y, direction="INVERSE"), axis=1) - corners
     each = steps.repeat(shapely.get_num_coordinates(polygons.geometries), axis=0)
     shapes = shapely.transform(polygons.geometries, lambda points: points + each)
-    return replace(polygons, geometries=shapes)
+    return replace(polygons, geometries=repaired(shapes))
 
 
 def described(shift: tuple[float, float]) -> str:

@@ -29,7 +29,7 @@ def updated_register(
     """The stored rows with the steps taken. `suffix` is that of the change list's file."""
     wkb = stored.wkb.copy()
     for step in steps:
-        if step.action == "reshaped":
+        if step.action == "reshaped" and step.row is not None:
             wkb[step.row] = _encoded(step.outline, stored.geometry_type, stored.wkb[step.row])
     removed = [step.row for step in steps if step.action == "removed"]
     kept = np.delete(np.arange(len(wkb)), np.array(removed, int))

@@ -1,5 +1,6 @@
 """A layer's rows exactly as they are stored, for jobs that write them out again."""
 
+import logging
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from landtrace.errors import InputError
 from landtrace.vector.io.read import Polygons, repaired
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,17 @@ class StoredLayer:
 def read_stored(path: str | Path, layer: str | None) -> StoredLayer:
     """Times are read as text, so that each keeps its own time zone, or its lack of one."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about measures
-            meta, table = pyogrio.read_arrow(path, layer, return_fids=True, datetime_as_string=True)
-    except (DataSourceError, DataLayerError) as error:
-        raise InputError(f"Cannot read {path}: {error}") from error
+        meta, table = _read(path, layer, None)
+    except (pa.ArrowInvalid, UnicodeDecodeError) as error:
+        if Path(path).suffix.lower() != ".shp":
+            raise InputError(f"{path} has text that is not UTF-8. Save it again.") from error
+        log.warning(
+            "%s names no encoding, so its text is read as Latin-1. If that is wrong, write the real"
+            " one, such as CP1250, in %s.cpg.",
+            path,
+            Path(path).stem,
+        )
+        meta, table = _read(path, layer, "ISO-8859-1")
     last = table.num_columns - 1  # the ids come first, and the geometries last
     columns = [_plain(table.field(n), table.column(n)) for n in range(1, last)]
     fields = table.select([])
@@ -73,6 +82,19 @@ def read_stored(path: str | Path, layer: str | None) -> StoredLayer:
         meta["fid_column"].removeprefix("OGC_FID"),  # GDAL's name for ids that have none
         meta["geometry_name"] or "",
     )
+
+
+def _read(path: str | Path, layer: str | None, encoding: str | None) -> tuple[Any, pa.Table]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about measures
+            meta, table = pyogrio.read_arrow(
+                path, layer, encoding, return_fids=True, datetime_as_string=True
+            )
+    except (DataSourceError, DataLayerError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
+    table.validate(full=True)
+    return meta, table
 
 
 def _plain(field: pa.Field, column: pa.ChunkedArray) -> tuple[pa.Field, pa.Array]:
