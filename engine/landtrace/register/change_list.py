@@ -90,7 +90,8 @@ def proposed_outlines(
 ) -> Polygons:
     """Each row's proposal in `crs`. One that is a found building as it is keeps its coordinates."""
     shapes = changes.proposed.copy()
-    whole = shapely.equals_identical(shapes, np.append(in_metres.geometries, None)[changes.found])
+    matched = np.append(in_metres.geometries, shapely.Point())[changes.found]
+    whole = shapely.equals_identical(shapes, matched)
     drawn = ~whole & ~shapely.is_empty(shapes)
     shapes[drawn] = Polygons(found.name, shapes[drawn], in_metres.crs).to_crs(crs).geometries
     originals = found.geometries[changes.found[whole]]
