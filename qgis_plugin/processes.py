@@ -81,7 +81,10 @@ class Child:
             return
         if sys.platform == "win32":  # an environment's python.exe only launches the real one
             taskkill = Path(os.environ["SYSTEMROOT"], "System32", "taskkill.exe")
-            Child([taskkill, "/T", "/F", "/PID", str(self.process.pid)], os.environ).process.wait()
+            command = [str(taskkill), "/T", "/F", "/PID", str(self.process.pid)]
+            with suppress(OSError):  # an office may forbid it
+                Child(command, os.environ).process.wait()
+            self.process.kill()  # the launcher takes its Python with it, but nothing further down
         else:
             with suppress(OSError):
                 os.killpg(self.process.pid, signal.SIGKILL)

@@ -43,7 +43,7 @@ def test_under_wine(arguments: Sequence[str]) -> None:
     """Set everything up that is not, and run pytest there with these arguments."""
     _get_wine()
     plugin = write_bundle(BUNDLE, EVERY_EXTRA)
-    (BUNDLE / BUNDLED_PYTHON / "DLLs" / "_wmi.pyd").unlink(missing_ok=True)  # it crashes Wine 8
+    _fit_to_wine(BUNDLE / BUNDLED_PYTHON)
     _make_prefix()
     _install_offline(plugin)
     run_pytest(arguments)
@@ -63,6 +63,12 @@ def _get_wine() -> None:
         sys.exit(f"--windows needs Linux, with the packages {', '.join(DEBIAN_PACKAGES)}.")
     run("apt-get", "update", "-qq")
     run("apt-get", "install", "-y", "-qq", "--no-install-recommends", *DEBIAN_PACKAGES)
+
+
+def _fit_to_wine(python: Path) -> None:
+    """Python does without WMI and CopyFile2, either of which would crash it under Wine 8."""
+    (python / "DLLs" / "_wmi.pyd").unlink(missing_ok=True)
+    (python / "Lib" / "sitecustomize.py").write_text("import _winapi\ndel _winapi.CopyFile2\n")
 
 
 def _make_prefix() -> None:

@@ -24,7 +24,7 @@ from qgis_plugin.installer.steps import remedy_for
 from qgis_plugin.processes import clean_environment
 from tests.plugin.conftest import PROGRAMS, Qgis
 from tests.plugin.installing import Log, sha256, write_pebble, write_project, write_uv_wheel
-from tests.scenes import iou, names_in, read
+from tests.scenes import iou, names_in, read, wait_until
 from tooling.bundle import download
 
 PASSWORD = "s3cr%2Fet"
@@ -93,6 +93,14 @@ def printed_by(python, module):
     return subprocess.check_output([python, "-IB", "-m", module], text=True).strip()
 
 
+def is_held(program):
+    try:
+        program.open("r+b").close()
+    except PermissionError:
+        return True
+    return False
+
+
 def log_of(failure):
     return Path(re.search(r"attach (.*\.log)", str(failure.value))[1]).read_text("utf-8")
 
@@ -107,6 +115,8 @@ def test_installing_survives_upgrades_moves_and_half_made_folders(install, tmp_p
     assert install(moved, release=4) == "4"
     with pytest.raises(InstallError, match="Cancelled"):
         install(moved, listener=Log(stop=True))
+    if "WINEPREFIX" in os.environ:  # Wine 8's taskkill has no /T, so uv's own Python runs on
+        wait_until(lambda: not is_held(python_in(moved)))
     shutil.rmtree(moved / ("Lib" if sys.platform == "win32" else "lib"))
     assert install(moved, release=5) == "5"
 

@@ -48,7 +48,7 @@ def test_spaces_and_accents_on_another_drive(vectors, image, paint, tmp_path):
         landtrace.segment(source, folder / "carte é.tif", vectors=folder / vectors, model=model)
     assert np.array_equal(read(folder / "carte é.tif"), CLASSES)
     assert len(features(folder / vectors)[0])
-    assert not [name for name in names_in(folder) if "landtrace" in name]
+    assert all(path.is_file() for path in folder.iterdir()), "a work folder is left"
 
 
 @on_windows

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +18,11 @@ from tests.scenes import blobs, names_in, painted, read, wait_until, write
 pytestmark = pytest.mark.skipif(sys.platform != "win32", reason="needs `tasks.py test --windows`")
 CLASSES = np.tile(blobs((256, 256)), (12, 12))
 QGIS = """
-import sys, landtrace
+import os, sys, landtrace
 from pathlib import Path
 from unittest import mock
 from qgis_plugin import client, processes
+print(os.getpid(), flush=True)
 job = dict(inputs=sys.argv[1], output=sys.argv[2], model=sys.argv[3], block_size=256)
 client.run_job(Path(sys.executable), processes.clean_environment(), landtrace.__version__,
                "segment", job, mock.Mock(cancelled=lambda: False))
@@ -67,7 +69,8 @@ def test_a_job_is_cancelled_then_killed_then_resumed(image, paint, tmp_path):
     def kill_after_a_block():
         if len(blocks_in(tmp_path)) > kept:
             for process in reversed(psutil.Process().children(recursive=True)):
-                process.kill()
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
 
     kept = len(blocks_in(tmp_path))
     killing = Log()
@@ -85,12 +88,13 @@ def test_a_job_is_cancelled_then_killed_then_resumed(image, paint, tmp_path):
 
 def test_the_worker_ends_with_its_parent(image, paint, tmp_path):
     output = tmp_path / "map.tif"
-    launcher = subprocess.Popen([sys.executable, "-c", QGIS, image, output, paint])
+    command = [sys.executable, "-c", QGIS, image, output, paint]
+    launcher = subprocess.Popen(command, stdout=subprocess.PIPE)
+    qgis = psutil.Process(int(launcher.stdout.readline()))
     wait_until(lambda: launcher.poll() is not None or blocks_in(tmp_path))
-    family = psutil.Process(launcher.pid).children(recursive=True)
-    qgis, *worker = [process for process in family if process.name() == "python.exe"]
+    worker = qgis.children(recursive=True)
     assert worker
     qgis.kill()
-    wait_until(lambda: not any(process.is_running() for process in worker))
-    launcher.wait()
+    wait_until(lambda: not any(psutil.pid_exists(process.pid) for process in worker))
+    launcher.communicate()
     assert not output.exists()
