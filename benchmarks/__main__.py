@@ -7,10 +7,13 @@ from pathlib import Path
 import tasks
 from benchmarks import (
     accuracy,
+    buildings,
     gpu,
     latency,
     mapping,
+    optimisers,
     polygons,
+    register,
     scaling,
     settings,
     speed_code,
@@ -34,6 +37,10 @@ USUAL = {
 }
 LONG = {
     "starters": accuracy.starters,
+    "buildings": buildings.buildings,
+    "planted": register.planted_changes,
+    "learning": register.learning,
+    "optimisers": optimisers.optimisers,
     "tiling": settings.tiling,
     "averaging": settings.averaging,
     "pixel-sizes": settings.pixel_sizes,

@@ -17,6 +17,8 @@ from landtrace.vector.outlines import Outlines
 
 TOWNS = {"pardubice": ("pardubice_r0c2", "pardubice_r2c1"), "chateaugiron": ("chateaugiron",)}
 LEAST_AREA = 20
+LEAST_COHERENCE = 0.1
+"""A footprint whose walls agree less than this, such as a round tank, has no direction."""
 RIM = 3
 """Buildings within so many metres of a scene's edge are left out."""
 
@@ -56,7 +58,9 @@ def quality(found: NDArray[Any], truth: NDArray[Any], ground: shapely.Geometry) 
     )
     own, true, shared = _pairs(found, truth)
     same = 3 * shared > shapely.area(found[own]) + shapely.area(truth[true])  # IoU over 0.5
-    turns = np.angle(_directions(found[own[same]]) / _directions(truth[true[same]]), deg=True) / 4
+    wanted = _directions(truth[true[same]])
+    directed = abs(wanted) > LEAST_COHERENCE * shapely.length(truth[true[same]])
+    turns = np.angle(_directions(found[own[same]]) * wanted.conj(), deg=True)[directed] / 4
     bends, owners = _bends(found)
     return Quality(
         2 * same.sum() / (len(found) + len(truth)),

@@ -55,6 +55,7 @@ def waits(bench: Bench) -> None:
     def job(scene: Path, listener: Listener) -> None:
         arguments: dict[str, Any] = {
             "inputs": scene,
+            "model": "msnet",
             "output": bench.folder / "small.tif",
             "vectors": bench.folder / "small.fgb",
         }

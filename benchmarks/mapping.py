@@ -27,7 +27,8 @@ def end_to_end(bench: Bench) -> None:
     scene = scenes.photo(bench, scenes.square(bench.megapixels or 50))
     maps = {name: bench.folder / f"{name}.tif" for name in ("fp32", "fast", "onnx", "geoai")}
     exported = landtrace.export("msnet", bench.folder / "msnet.onnx").output
-    segment = (*LANDTRACE, "segment", scene, "--vectors", bench.folder / "polygons.gpkg", "-o")
+    outputs = ("--vectors", bench.folder / "polygons.gpkg", "-o")
+    segment = (*LANDTRACE, "segment", scene, "--model", "msnet", *outputs)
     commands: dict[str, tuple[str, tuple[object, ...]]] = {
         "fp32": (
             "Landtrace, float32, with polygons",

@@ -13,7 +13,7 @@ from landtrace.raster.grid import Box
 def _segment(bench: Bench, scene: object, *more: object) -> tuple[object, ...]:
     (bench.folder / "map.gpkg").unlink(missing_ok=True)
     outputs = ("-o", bench.folder / "map.tif", "--vectors", bench.folder / "map.gpkg")
-    return (*LANDTRACE, "segment", scene, *outputs, *more)
+    return (*LANDTRACE, "segment", scene, "--model", "msnet", *outputs, *more)
 
 
 def sizes(bench: Bench) -> None:

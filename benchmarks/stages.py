@@ -10,7 +10,6 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-import rasterio
 from numpy.typing import NDArray
 
 import landtrace
@@ -21,7 +20,9 @@ from landtrace.core.staging import Staging
 from landtrace.core.threads import cores, helpers
 from landtrace.inference import executors
 from landtrace.inference.blocks import Report, Task
-from landtrace.inference.store import BlockStore
+from landtrace.inference.evidence import evidence_of
+from landtrace.inference.plan import Plan
+from landtrace.inference.store import Arrays, BlockStore
 from landtrace.jobs.segment import Segmentation
 from landtrace.models.card import model_path
 from landtrace.models.open import read_card
@@ -35,22 +36,32 @@ from landtrace.vector.vectoriser import Vectoriser
 
 PATCHES = 11
 STAGE_MEGAPIXELS = 100
+ON_THE_CPU: dict[str, Any] = {"model": "msnet", "device": "cpu"}
 
 
-class CudaGraph:
+class StoredMaps:
     """Stands in for the network: it gives back what the MSNet starter found in real imagery."""
 
     def __init__(self, bench: Bench) -> None:
         photo = scenes.photo(bench, (scenes.PATCH, PATCHES * scenes.PATCH))
-        path = photo.with_stem(f"{photo.stem}-{checksum(model_path('msnet'))[:8]}")
+        path = photo.with_name(f"{photo.stem}-{checksum(model_path('msnet'))[:8]}.npy")
         if not path.exists():
-            landtrace.segment(photo, path)
-        with rasterio.open(path) as mapped:
-            self._patches = [patch.copy() for patch in np.hsplit(mapped.read(1), PATCHES)]
+            np.save(path, _mapped(photo))
+        self._patches = np.load(path)
+
+    def rasters(self, block: Box) -> Arrays:
+        """A block's classes and evidence, as they are stored."""
+        patch = self._patches[(5 * block.top + block.left) // scenes.PATCH % PATCHES]
+        planes = patch[:, *block.within(block)]
+        return {"classes": planes[:1], "evidence": planes[1:]}
 
     def classes(self, block: Box) -> NDArray[np.uint8]:
-        patch = self._patches[(5 * block.top + block.left) // scenes.PATCH % PATCHES]
-        return patch[block.within(block)]
+        classes: NDArray[np.uint8] = self.rasters(block)["classes"][0]
+        return classes
+
+    def traced(self, block: Box, codebook: NDArray[np.uint8]) -> TracedBlock:
+        confidence = self.rasters(block)["evidence"][0]
+        return TracedBlock.of(self.classes(block), codebook, block, confidence)
 
     def run_blocks(self, task: Task, blocks: Sequence[Box], _: object, done: Report) -> None:
         """Reads, traces and stores what the real one does, in as many threads as beside a GPU."""
@@ -60,8 +71,8 @@ class CudaGraph:
             classes = self.classes(block)
             record = {"counts": np.array([np.count_nonzero(classes == n) for n in task.ids])}
             if task.codebook is not None:
-                record |= TracedBlock.of(classes, task.codebook, block, classes).to_arrays()
-            task.store.save(block, {"classes": classes[None]}, record)
+                record |= self.traced(block, task.codebook).to_arrays()
+            task.store.save(block, self.rasters(block), record)
             done(block, 1.0)
 
         with ThreadPoolExecutor(helpers()) as pool:
@@ -71,12 +82,24 @@ class CudaGraph:
         (folder / "map.gpkg").unlink(missing_ok=True)
         with mock.patch.multiple(executors, run_blocks=self.run_blocks, runtime_for=mock.Mock()):
             outputs: dict[str, Any] = {"output": folder / "map.tif", "vectors": folder / "map.gpkg"}
-            return landtrace.segment(photo, block_size=scenes.PATCH, device="cpu", **outputs)
+            return landtrace.segment(photo, block_size=scenes.PATCH, **ON_THE_CPU, **outputs)
+
+
+def _mapped(photo: Path) -> NDArray[np.uint8]:
+    """The classes and the evidence of each of a photo's patches: (patches, planes, H, W)."""
+    with (
+        mock.patch.object(BlockStore, "save", autospec=True, side_effect=BlockStore.save) as save,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        outputs: dict[str, Any] = {"vectors": Path(folder, "a.gpkg"), "block_size": scenes.PATCH}
+        landtrace.segment(photo, Path(folder, "a.tif"), **ON_THE_CPU, **outputs)
+    saved = {call.args[1]: call.args[2] for call in save.call_args_list}
+    return np.stack([np.concatenate([*saved[block].values()]) for block in sorted(saved)])
 
 
 def stages(bench: Bench) -> None:
     """Each stage in Mpx a second of one core's time; then all of them together, warm."""
-    replay, megapixels = CudaGraph(bench), bench.megapixels or 1000
+    replay, megapixels = StoredMaps(bench), bench.megapixels or 1000
     small = scenes.photo(bench, scenes.square(min(megapixels, STAGE_MEGAPIXELS)))
     with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
         replay.segment(small, Path(folder))  # compiles the kernels
@@ -94,8 +117,10 @@ def stages(bench: Bench) -> None:
             )
 
 
-def _each_stage(replay: CudaGraph, photo: Path, folder: Path) -> None:
-    card, options, store = read_card("msnet"), SegmentOptions(), BlockStore(folder)
+def _each_stage(replay: StoredMaps, photo: Path, folder: Path) -> None:
+    card = read_card("msnet")
+    options = SegmentOptions(block_size=scenes.PATCH)
+    store = BlockStore(folder)
     with Scene([photo], options, card) as scene, Staging() as staging:
         grid, blocks = scene.grid, list(scene.box.split(scenes.PATCH, scenes.PATCH))
 
@@ -109,19 +134,21 @@ def _each_stage(replay: CudaGraph, photo: Path, folder: Path) -> None:
             report(name, f"{speed:,.0f} Mpx/s")
 
         layers = plan_outputs(folder / "stage.gpkg", card.classes[1:])
+        evidence = evidence_of(scene, Plan(scene, card, options, None), store, card.outline)
         with (
-            Vectoriser(layers, grid, blocks, options, staging, card.pixel_size) as vectoriser,
+            Vectoriser(
+                layers, grid, blocks, options, staging, card.pixel_size, evidence
+            ) as vectoriser,
             RasterFile(folder / "stage.tif", grid, card.classes, staging) as raster,
         ):
             traced: dict[Box, TracedBlock] = {}
 
             def trace(block: Box) -> None:
-                classes = replay.classes(block)
-                traced[block] = TracedBlock.of(classes, vectoriser.codebook(), block, classes)
+                traced[block] = replay.traced(block, vectoriser.codebook())
 
             def keep(block: Box) -> None:
-                rasters = {"classes": replay.classes(block)[None]}
-                store.save(block, rasters, traced[block].to_arrays())
+                record = traced[block].to_arrays() | {"counts": np.ones(1)}
+                store.save(block, replay.rasters(block), record)
                 store.load(block).raster("classes")
 
             stage("decoding JPEG", scene.read)

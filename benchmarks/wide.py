@@ -118,20 +118,20 @@ def _timed(function: Callable[[], object]) -> str:
 
 def _map_freely(imagery: Path, folder: Path) -> None:
     def background(batch: Tensor) -> Tensor:
-        certain = torch.eye(3, device=batch.device)[0, :, None, None]
+        certain = torch.eye(4, device=batch.device)[0, :, None, None]
         return certain.expand(len(batch), -1, *batch.shape[2:])
 
     def runtime(model: Path, device: Device) -> Runtime:
         return Runtime(read_card(model), background, device)
 
     with mock.patch.object(executors, "runtime_for", runtime):
-        landtrace.segment(imagery, folder / "free.tif")
+        landtrace.segment(imagery, folder / "free.tif", model="msnet")
 
 
 def _read_to_train(imagery: Path, labels: Path, folder: Path) -> None:
     card = read_card("msnet")
     images = find_images([imagery], [labels], TrainOptions(classes=CLASSES), None)  # type: ignore[arg-type]
-    classes = choose_classes([image.labels for image in images], card.classes, ())
+    classes = choose_classes([image.labels for image in images if image.labels], card.classes, ())
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         reader = Reader(card, card.pixel_size, classes, Path(scratch))
         for image in images:

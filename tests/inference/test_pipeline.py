@@ -14,8 +14,9 @@ from rasterio.features import rasterize
 from rasterio.warp import transform_geom
 
 import landtrace
-from landtrace.inference import executors, loading
+from landtrace.inference import executors
 from landtrace.inference.plan import tile_origins
+from landtrace.runtime import loading
 from landtrace.runtime.batching import Runtime
 from landtrace.runtime.device import Device
 from landtrace.synthetic import CRS, TRANSFORM
@@ -296,7 +297,9 @@ def test_the_log_says_why_there_is_no_gpu(town, monkeypatch, caplog, tmp_path):
         torch, "ones", lambda *a, **k: broken() if "cuda" in str(k.get("device")) else ones(*a, **k)
     )
     with caplog.at_level(logging.INFO, "landtrace"):
-        assert landtrace.segment(town[0], tmp_path / "m.tif").device.startswith("the CPU")
+        assert landtrace.segment(town[0], tmp_path / "m.tif", model="msnet").device.startswith(
+            "the CPU"
+        )
     assert "no kernel image" in caplog.text
     with pytest.raises(landtrace.InputError, match=r"--device is cuda, but .*no kernel image"):
         landtrace.segment(town[0], tmp_path / "m.tif", device="cuda")

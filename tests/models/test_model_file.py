@@ -23,7 +23,7 @@ def altered(path, weights=None, **changes):
 
 
 def test_starters_are_small_and_credit_their_data():
-    assert sum(model_path(name).stat().st_size for name in STARTERS) <= 20_000_000
+    assert sum(model_path(name).stat().st_size for name in STARTERS) <= 24_000_000
     for name in STARTERS:
         card = landtrace.info(name)
         assert [(c.id, c.name) for c in card.classes] == [
@@ -34,10 +34,11 @@ def test_starters_are_small_and_credit_their_data():
         assert any("OpenStreetMap" in credit for credit in card.credits)
 
 
-def test_a_frozen_encoder_is_named_and_not_stored():
-    base = landtrace.info("mfpinet").base
+@pytest.mark.parametrize("starter", ["mfpinet", "dino"])
+def test_a_frozen_encoder_is_named_and_not_stored(starter):
+    base = landtrace.info(starter).base
     assert (len(base.revision), len(base.sha256)) == (40, 64)
-    assert not [name for name in load_file(model_path("mfpinet")) if name.endswith("qkv.weight")]
+    assert not [name for name in load_file(model_path(starter)) if name.endswith("qkv.weight")]
 
 
 @pytest.mark.parametrize(
@@ -46,12 +47,12 @@ def test_a_frozen_encoder_is_named_and_not_stored():
         ({"format_version": 99}, "newer format version 99.*Upgrade"),
         ({"network": "alexnet"}, "unknown network"),
         ({"settings": {"width": 1.0}}, "damaged"),
-        ({"settings": {"width": 0.5, "efa": False}}, "do not fit its card"),
+        ({"settings": {"width": 0.5, "compact": True, "efa": False}}, "do not fit its card"),
         ({"settings": {"depth": 3}}, "damaged"),
         ({"std": [0, 0, 0]}, "positive deviation"),
         ({"tile_size": 10**6}, "tile size"),
         ({"classes": []}, "two or more classes"),
-        ({"weights": {"head.bias": torch.full([3], torch.nan)}}, "not finite"),
+        ({"weights": {"head.bias": torch.full([4], torch.nan)}}, "not finite"),
     ],
 )
 def test_a_model_that_is_not_sound_is_refused(changes, message, tmp_path):
@@ -101,5 +102,5 @@ def test_offline_and_without_base_weights_the_message_says_what_to_do(town, tmp_
 def test_a_model_that_changes_on_disk_is_loaded_again(town, tmp_path):
     model = shutil.copy(model_path("msnet"), tmp_path / "model.safetensors")
     assert landtrace.segment(town[0], tmp_path / "map.tif", model=model).pixels["background"] > 0
-    altered(model, {"head.bias": torch.tensor([0.0, 0.0, 1000.0])})
+    altered(model, {"head.bias": torch.tensor([0.0, 0.0, 1000.0, 0.0])})
     assert landtrace.segment(town[0], tmp_path / "map.tif", model=model).pixels["background"] == 0

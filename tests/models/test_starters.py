@@ -4,11 +4,12 @@ import pytest
 import shapely
 
 import landtrace
-from landtrace.models.card import STARTERS
 from tests.scenes import features, iou, read
 
 
-@pytest.mark.parametrize("model", STARTERS)
+@pytest.mark.parametrize(
+    "model", ["msnet", "mfpinet", pytest.param("dino", marks=pytest.mark.slow)]
+)
 def test_starters_map_the_synthetic_town(model, town, tmp_path):
     found = read(landtrace.segment(town[0], tmp_path / "map.tif", model=model).output)
     assert min(iou(found, read(town[1]), value) for value in (1, 2)) >= 0.7

@@ -51,7 +51,9 @@ def test_the_toolbox_and_batch_mode_in_the_desktop(qgis, town, tmp_path):
     legend = dict(seen["legend"])
     assert {*legend} == {"Buildings", "Water", "Classes", "photo"} and [*legend][-1] == "photo"
     assert legend["Classes"][-3:] == ["background", "building", "water"]
-    expected = landtrace.segment(town[0], tmp_path / "expected.tif", tile_size=256).output
+    expected = landtrace.segment(
+        town[0], tmp_path / "expected.tif", model="msnet", tile_size=256
+    ).output
     assert (tmp_path / "batch0.tif").exists() and np.array_equal(
         read(tmp_path / "batch1.tif"), read(expected)
     )

@@ -4,12 +4,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from landtrace.networks.layers import box_mean
 from landtrace_training.recipe import OptimiserTable
 
 NEVER = -1e4
 """The logit of a class that cannot be."""
 FORGETTING_WEIGHT = 0.2
 OUTLINE_DICE_WEIGHT = 0.3
+INSIDE_WEIGHT = 5
 BATCH_SLACK, CROP_SLACK = 0.002, 0.01
 """Shares of the area, which keep a class that is absent from ruling a Dice loss's gradient."""
 
@@ -32,8 +34,13 @@ def _dice_loss(both: Tensor, total: Tensor, slack: Tensor) -> Tensor:
     return (1 - (2 * both + slack + 1) / (total + slack + 1)).mean()
 
 
+def inside_weights(buildings: Tensor) -> Tensor:
+    """Weights that favour the inside of `buildings`, since few of the outlines are party walls."""
+    return 1 + INSIDE_WEIGHT * box_mean(buildings, 5) ** 4
+
+
 def outline_loss(logits: Tensor, truth: Tensor, known: Tensor) -> Tensor:
-    """Binary cross-entropy plus a Dice loss, where the outline is `known`. All are (N, 1, H, W)."""
+    """Binary cross-entropy plus a Dice loss, weighted by `known`. All are (N, 1, H, W)."""
     logits = logits.float().contiguous()
     errors = functional.binary_cross_entropy_with_logits(logits, truth, reduction="none")
     found = logits.sigmoid()

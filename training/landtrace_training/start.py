@@ -1,7 +1,7 @@
 """The model that training starts from: a new one, or another with its classes extended."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -86,14 +86,20 @@ def new_model(table: ModelTable, freeze: bool, **data: Any) -> Model:
     return Model(card, network)
 
 
-def interpolated(model: Model, start: Mapping[str, Tensor], share: float) -> Model:
-    """Weight interpolation: a copy that has gone this `share` of the way back to the `start`."""
+def interpolated(
+    model: Model, start: Mapping[str, Tensor], share: float, old_outputs: Sequence[int]
+) -> Model:
+    """Weight interpolation: a copy that has gone this `share` of the way back to the `start`.
+
+    Of the last layer only the `old_outputs` do, since the others had learnt nothing then.
+    """
     if not share:
         return model
     network = copy.deepcopy(model.network)
     for name, values in network.state_dict().items():
         if values.is_floating_point():
-            values.lerp_(start[name].to(values), share)
+            rows = list(old_outputs) if name.startswith("head.") else ...
+            values[rows] = values.lerp(start[name].to(values), share)[rows]
     return Model(model.card, network)
 
 

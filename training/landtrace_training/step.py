@@ -21,7 +21,13 @@ from landtrace_training.data.augmentation import augment
 from landtrace_training.data.cache import EMPTY
 from landtrace_training.data.sampling import Batch
 from landtrace_training.data.targets import Targets, make_targets
-from landtrace_training.losses import forgetting_loss, marginalised, outline_loss, segmentation_loss
+from landtrace_training.losses import (
+    forgetting_loss,
+    inside_weights,
+    marginalised,
+    outline_loss,
+    segmentation_loss,
+)
 from landtrace_training.optim import make_optimiser, rate_factor
 from landtrace_training.recipe import Recipe
 
@@ -64,6 +70,8 @@ class Learner:
         self._gpu = device.where.type == "cuda"
         self._keys = [entry.key for entry in model.card.classes]
         self._background = self._keys.index(BACKGROUND) if BACKGROUND in self._keys else 0
+        buildings = (n for n, entry in enumerate(model.card.classes) if entry.is_a("building"))
+        self._building = next(buildings, None)
         self._marginal = bool(unlabelled or recipe.data.unlabelled)
         self._unlabelled = torch.tensor(unlabelled, dtype=torch.int64, device=device.where)
         self._old_outputs = torch.tensor(old_outputs, dtype=torch.int64, device=device.where)
@@ -158,7 +166,10 @@ class Learner:
             of_classes, truth = marginalised(of_classes, truth, hidden, self._background)
         loss = segmentation_loss(of_classes, truth, table)
         if self.network.outline:
-            outline = outline_loss(logits[:, -1:], targets.outline, targets.outline_known)
+            weights = targets.outline_known
+            if self._building is not None:
+                weights = weights * inside_weights(targets.classes[:, self._building, None])
+            outline = outline_loss(logits[:, -1:], targets.outline, weights)
             loss = loss + table.outline * outline
         return loss
 

@@ -116,16 +116,16 @@ class _Trainee:
             check_match(job.teacher, self._model.card)
             teacher = Teacher(job.teacher, device, job.output.parent)
             scenes = teacher.teach(scenes, data.unlabelled, recipe, group.rank, progress)
-        old_outputs = list(range(len(job.original.classes))) if job.original else []
+        self._old_outputs = list(range(len(job.original.classes))) if job.original else []
         if job.original and job.original.outline:
-            old_outputs.append(self._model.network.classes)
+            self._old_outputs.append(self._model.network.classes)
         self.run = Run(
             Learner(
                 self._model,
                 recipe,
                 device,
                 unlabelled=data.classes.hidden_in_background(()),
-                old_outputs=old_outputs,
+                old_outputs=self._old_outputs,
                 freeze=job.options.freeze_encoder,
                 distributed=group.size > 1,
             ),
@@ -186,7 +186,8 @@ class _Trainee:
         if not self.run.history.step:
             return self._model
         table = self._job.recipe.model
-        return with_logit_bias(interpolated(self._model, self._start, table.blend), table.lean)
+        model = interpolated(self._model, self._start, table.blend, self._old_outputs)
+        return with_logit_bias(model, table.lean)
 
     def _validator_of(self, scenes: Sequence[CachedScene], megapixels: float) -> Validator:
         unscored = {name for i in self._job.images if i.dataset for name in i.dataset.unscored}

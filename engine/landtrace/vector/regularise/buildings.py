@@ -11,9 +11,9 @@ from landtrace.raster.grid import Box, Grid
 from landtrace.vector.outlines import Floats, Geometries, Outlines
 from landtrace.vector.regularise.evidence import NO_PLANE, Evidence, Window, grey_window
 from landtrace.vector.regularise.features import Flags
-from landtrace.vector.regularise.party_walls import LEAST_SCORE, find_party_walls
+from landtrace.vector.regularise.party_walls import find_party_walls
 from landtrace.vector.regularise.photo import MAX_SNAP, SURROUNDINGS, bearings, snap_walls
-from landtrace.vector.regularise.walls import Style, fit_rings
+from landtrace.vector.regularise.walls import MOVABLE, UNFITTED, Style, fit_rings
 
 MAX_MOVE = 4
 """By default, no outline moves by more tolerance pixels than this."""
@@ -23,7 +23,7 @@ MAX_SIDE = 8192
 """Longer buildings, in pixels, are drawn without evidence, which bounds memory."""
 CORNER_SLACK = 0.8
 """How far a pixel's corner can be from the middles of the edges, to which walls are fitted."""
-LEAST_BLOCK = 64
+LEAST_BLOCK = 80
 """The least area, in tolerance pixels, that may hold two buildings."""
 
 
@@ -53,7 +53,7 @@ class BuildingDrawer:
             self.max_move = options.tolerance / (pixel_size * coarseness)
         self._snap = min(MAX_SNAP, self.max_move / 8) if evidence.photo else 0.0
         shift = self.max_move - CORNER_SLACK / (1 if options.tolerance is None else coarseness)
-        self._style = Style(blur, shift - math.sqrt(2) * self._snap, options.shape == "square")
+        self._style = Style(blur, shift, 2 * self._snap, options.shape == "square")
 
     def draw(self, traced: Outlines, steps: Floats) -> Drawn:
         """`steps` are the grid's ground steps at each building."""
@@ -98,7 +98,7 @@ class BuildingDrawer:
             traced.points, traced.rings, ring_frames, angles.repeat(counts), confidence, self._style
         )
         if grey:
-            snap_walls(points, rings, ring_frames, fitted, grey, self._snap)
+            snap_walls(points, rings, ring_frames, fitted == MOVABLE, grey, self._snap)
         outlines = replace(traced, points=points, rings=rings)
         party_walls = np.full(len(traced), None, object)
         large = traced.measures()[0] >= LEAST_BLOCK * self._coarseness**2
@@ -106,9 +106,9 @@ class BuildingDrawer:
             first, end = traced.polygons[row : row + 2]
             shell = points[rings[first] : rings[first + 1]]
             own = traced.rings[first : end + 1]
-            found = find_party_walls(traced.points, own, shell, frames[row], planes[1], LEAST_SCORE)
+            found = find_party_walls(traced.points, own, shell, frames[row], planes[1])
             party_walls[row] = found if len(found) else None
-        return Drawn(outlines, fitted[traced.polygons[:-1]] == 1, party_walls)
+        return Drawn(outlines, fitted[traced.polygons[:-1]] != UNFITTED, party_walls)
 
     def _grey(self, box: Box) -> Window | None:
         step = self._step

@@ -19,8 +19,8 @@ from landtrace.vector.regularise.shared_walls import edited, share_walls
 
 CLEARANCE = 0.01
 """The gap that trimming leaves, in pixels, so that rounding makes no overlap of it."""
-SMOOTH_SLACK = 1.3
-"""The pixels between a smooth outline and the trace, and the error in measuring from it."""
+SMOOTH_SLACK = 0.75
+"""How far a smooth outline may lie from the trace, in pixels."""
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ import math
 
 import numpy as np
 
-from landtrace.core.jit import kernel
+from landtrace.core.jit import inlined, kernel
 from landtrace.vector.outlines import Floats, Ints
-from landtrace.vector.regularise.evidence import Window, interpolate, region_mask, value_at
+from landtrace.vector.regularise.evidence import Window, region_mask
 
-FLANK = 4
-"""How far to either side of a chord the inside of a building is looked for."""
+FLANK = 6
+"""The room that a chord needs on either side."""
 SPACING = 5
 """Parallel party walls are at least so far apart."""
 LEAST_CHORD = 3
@@ -22,7 +22,9 @@ LEAST_FAMILY = 12
 """The length of wall that makes a direction worth trying."""
 ROUNDS = 3
 """A chord may end on one that was found in an earlier round."""
-LEAST_SCORE = 0.2
+LEAST_SCORE = 0.15
+LEAST_ROOMY = 0.6
+"""The share of a chord that must have room on both sides."""
 OUTSIDE = -1.0
 
 
@@ -33,13 +35,13 @@ def find_party_walls(
     shell: Floats,
     frame: Floats,
     outline: Window,
-    least_score: float,
 ) -> Floats:
     """One polygon's party walls, best first: (N, 4), a point and a direction in pixels.
 
     `rings` has its rings' starts in `traced`, and `shell` is its fitted outline.
     """
-    mask = region_mask(traced, rings, 1, 0)
+    mask = region_mask(traced, rings, 1, 1)
+    strengths = _strengths(mask, outline)
     directions = _directions(shell, frame)
     (a, b), (c, d) = frame[0], frame[1]
     area = a * d - b * c
@@ -47,8 +49,10 @@ def find_party_walls(
     for _ in range(ROUNDS):
         offers = np.empty((0, 5))
         for angle in directions:
-            strengths, u, v = _turned(mask, outline, frame, angle, found)
-            offers = np.concatenate((offers, _chords(strengths, u, v, angle, least_score)))
+            grid, u, v = _turned(strengths, frame, angle, found)
+            along = _chords(grid, u, v, angle)
+            across = _chords(grid.T[::-1].copy(), v, 1 - u - grid.shape[1], angle + math.pi / 2)
+            offers = np.concatenate((offers, along, across))
         before = len(found)
         for index in np.argsort(-offers[:, 4], kind="mergesort"):
             if _is_clear(offers[index], found, before):
@@ -66,8 +70,23 @@ def find_party_walls(
 
 
 @kernel
+def _strengths(mask: Window, outline: Window) -> Floats:
+    """The root of the outline's probability on the mask's pixels, and `OUTSIDE` on the others.
+
+    By its root, a faint line throughout beats a strong patch.
+    """
+    strengths = np.full(mask.values.shape, OUTSIDE)
+    values = outline.values[mask.top + 1 - outline.top :, mask.left + 1 - outline.left :]
+    for y in range(1, len(strengths)):
+        for x in range(1, strengths.shape[1]):
+            if mask.values[y, x]:
+                strengths[y, x] = math.sqrt(values[y - 1, x - 1] / 255)
+    return strengths
+
+
+@kernel
 def _directions(shell: Floats, frame: Floats) -> list[float]:
-    """The directions of the outline's longer families of walls, each with its normal."""
+    """The directions of the outline's longer families of walls, give or take right angles."""
     angles, lengths = np.empty(len(shell) - 1), np.empty(len(shell) - 1)
     for i in range(len(angles)):
         dx, dy = shell[i + 1, 0] - shell[i, 0], shell[i + 1, 1] - shell[i, 1]
@@ -76,7 +95,7 @@ def _directions(shell: Floats, frame: Floats) -> list[float]:
     directions = [0.0 for _ in range(0)]
     while not directions or lengths.max() >= LEAST_FAMILY:
         longest = angles[lengths.argmax()]
-        directions += [longest, longest + math.pi / 2]
+        directions.append(longest)
         for i in range(len(angles)):
             if math.cos(4 * (angles[i] - longest)) > 0.9:  # within 6 degrees
                 lengths[i] = 0
@@ -85,17 +104,18 @@ def _directions(shell: Floats, frame: Floats) -> list[float]:
 
 @kernel
 def _turned(
-    mask: Window, outline: Window, frame: Floats, angle: float, barriers: Floats
+    strengths: Floats, frame: Floats, angle: float, barriers: Floats
 ) -> tuple[Floats, int, int]:
-    """The outline's strength on a grid whose rows run at `angle`, and that grid's first cell.
+    """The `strengths` on a grid whose rows run at `angle`, and that grid's first cell.
 
     It is `OUTSIDE` beyond the polygon and on the `barriers`, which are chords found before.
     """
     (a, b), (c, d) = frame[0], frame[1]
     cos, sin, area = math.cos(angle), math.sin(angle), a * d - b * c
     low_u, low_v, high_u, high_v = 0.0, 0.0, 0.0, 0.0
-    for x in (0, mask.values.shape[1]):
-        for y in (0, mask.values.shape[0]):
+    height, width = strengths.shape
+    for x in (0, width):
+        for y in (0, height):
             u = (a * x + b * y) * cos + (c * x + d * y) * sin
             v = (c * x + d * y) * cos - (a * x + b * y) * sin
             low_u, low_v, high_u, high_v = (
@@ -104,16 +124,25 @@ def _turned(
                 max(high_u, u),
                 max(high_v, v),
             )
-    first_u, first_v = int(low_u) - 2, int(low_v) - FLANK - 2
-    grid = np.full((int(high_v) + FLANK + 3 - first_v, int(high_u) + 3 - first_u), OUTSIDE)
+    first_u, first_v = int(low_u) - 2, int(low_v) - 2
+    grid = np.full((int(high_v) + 3 - first_v, int(high_u) + 3 - first_u), OUTSIDE)
     for row in range(grid.shape[0]):
         for col in range(grid.shape[1]):
             east = (col + first_u) * cos - (row + first_v) * sin
             south = (col + first_u) * sin + (row + first_v) * cos
-            px = (d * east - b * south) / area + mask.left
-            py = (a * south - c * east) / area + mask.top
-            if value_at(mask, math.floor(px), math.floor(py)):
-                grid[row, col] = interpolate(outline, px, py) / 255
+            px = (d * east - b * south) / area - 0.5
+            py = (a * south - c * east) / area - 0.5
+            if not (0 <= px < width - 1 and 0 <= py < height - 1):
+                continue
+            x, y = int(px), int(py)
+            total, weights = 0.0, 0.0
+            for k in range(4):  # bilinear, over the pixels that are inside
+                value = strengths[y + k // 2, x + k % 2]
+                weight = (1 - abs(px - x - k % 2)) * (1 - abs(py - y - k // 2)) * (value != OUTSIDE)
+                total += weight * value
+                weights += weight
+            if weights >= 0.5:
+                grid[row, col] = total / weights
     for chord in barriers:
         steps = int(2 * math.hypot(chord[2], chord[3])) + 1
         for step in range(-steps, steps + 1):
@@ -125,7 +154,7 @@ def _turned(
 
 
 @kernel
-def _chords(grid: Floats, first_u: int, first_v: int, angle: float, least_score: float) -> Floats:
+def _chords(grid: Floats, first_u: int, first_v: int, angle: float) -> Floats:
     """The runs along the grid's rows that look like party walls."""
     cos, sin = math.cos(angle), math.sin(angle)
     chords = np.empty((0, 5))
@@ -134,8 +163,10 @@ def _chords(grid: Floats, first_u: int, first_v: int, angle: float, least_score:
         for col in range(grid.shape[1]):
             if grid[row, col] != OUTSIDE:
                 continue
-            score = _score(grid, row, start, col) if col - start >= LEAST_CHORD else 0.0
-            if score > least_score:
+            score = 0.0
+            if col - start >= LEAST_CHORD and _peak(grid, row, start, col) ** 2 > LEAST_SCORE:
+                score = _score(grid, row, start, col)
+            if score > LEAST_SCORE:
                 u, v, half = first_u + (start + col - 1) / 2, first_v + row, (col - start) / 2
                 chord = np.array(
                     (u * cos - v * sin, u * sin + v * cos, half * cos, half * sin, score)
@@ -145,21 +176,39 @@ def _chords(grid: Floats, first_u: int, first_v: int, angle: float, least_score:
     return chords
 
 
+@inlined
+def _peak(grid: Floats, row: int, start: int, end: int) -> float:
+    """The most that a run has between its ends, which rules most runs out at little cost."""
+    trim = min(2, (end - start - 1) // 2)
+    peak = 0.0
+    for col in range(start + trim, end - trim):
+        peak = max(peak, grid[row, col])
+    return peak
+
+
 @kernel
 def _score(grid: Floats, row: int, start: int, end: int) -> float:
-    """The outline's strength along a run, less its strength on the stronger side."""
+    """The outline's strength along a run, less that of the shallower valley beside it."""
     # Every run's ends lie on the block's own outline, and so say nothing.
     trim = min(2, (end - start - 1) // 2)
-    along, before, after, count = 0.0, 0.0, 0.0, 0
+    count = 0
     for col in range(start + trim, end - trim):
-        if grid[row - FLANK, col] != OUTSIDE and grid[row + FLANK, col] != OUTSIDE:
-            along += math.sqrt(grid[row, col])  # a faint line throughout beats a strong patch
-            before += grid[row - FLANK, col]
-            after += grid[row + FLANK, col]
-            count += 1
-    if 2 * count < min(end - start - 2 * trim, 12):
+        count += min(grid[row - FLANK, col], grid[row + FLANK, col]) != OUTSIDE
+    if count < LEAST_ROOMY * (end - start - 2 * trim):
         return 0.0
-    return (along / count) ** 2 - 0.5 * max(before, after) / count
+    profile = np.zeros(2 * FLANK + 1)
+    count = 0
+    for col in range(start + trim, end - trim):
+        weakest = 1.0
+        for k in range(len(profile)):
+            weakest = min(weakest, grid[row - FLANK + k, col])
+        for k in range(len(profile) if weakest != OUTSIDE else 0):
+            profile[k] += grid[row - FLANK + k, col]
+        count += weakest != OUTSIDE
+    if count < LEAST_ROOMY * (end - start - 2 * trim):
+        return 0.0
+    valley = max(profile[:FLANK].min(), profile[FLANK + 1 :].min())
+    return float((profile[FLANK] / count) ** 2 - (valley / count) ** 2)
 
 
 @kernel

@@ -10,6 +10,7 @@ import numpy as np
 from landtrace.core.jit import kernel
 from landtrace.vector.outlines import Floats, Ints
 from landtrace.vector.regularise.evidence import Window, interpolate, region_mask
+from landtrace.vector.regularise.features import Flags
 
 SURROUNDINGS = 4.0
 """The metres round a building within which edges count for its direction."""
@@ -88,19 +89,19 @@ def _orientation_sum(grey: Window, near: Window, frame: Floats) -> tuple[float, 
 
 @kernel
 def snap_walls(
-    points: Floats, rings: Ints, frames: Floats, fitted: Ints, grey: Window, limit: float
+    points: Floats, rings: Ints, frames: Floats, movable: Flags, grey: Window, limit: float
 ) -> None:
-    """Move each wall of the `fitted` rings, in place, up to `limit` towards an edge along it.
+    """Move each wall of the `movable` rings, in place, up to `limit` towards an edge along it.
 
     Walls keep their directions. A ring with a shallow or a sharp corner stays as it is.
     """
-    for ring in range(len(fitted)):
+    for ring in range(len(movable)):
         corners = points[rings[ring] : rings[ring + 1]]
         count = len(corners) - 1
         (a, b), (c, d) = frames[ring, 0], frames[ring, 1]
         area = a * d - b * c
         normals, shifts = np.empty((count, 2)), np.zeros(count)
-        for i in range(count if fitted[ring] else 0):
+        for i in range(count if movable[ring] else 0):
             dx, dy = corners[i + 1, 0] - corners[i, 0], corners[i + 1, 1] - corners[i, 1]
             length = math.hypot(a * dx + b * dy, c * dx + d * dy)
             u, v = -(c * dx + d * dy) / length, (a * dx + b * dy) / length
@@ -109,7 +110,7 @@ def snap_walls(
                 step_x, step_y = (d * u - b * v) / area, (a * v - c * u) / area
                 pull = _pull(grey, corners[i], corners[i + 1], step_x, step_y, int(length / 2))
                 shifts[i] = limit * pull
-        moves, sound = np.empty((count, 2)), fitted[ring] == 1
+        moves, sound = np.empty((count, 2)), movable[ring]
         for i in range(count if sound else 0):
             cross = normals[i - 1, 0] * normals[i, 1] - normals[i - 1, 1] * normals[i, 0]
             sound = sound and abs(cross) > 0.7

@@ -119,7 +119,7 @@ class Regulariser:
         if len(rows):
             fitted, sound, party_walls[rows] = self._drawer.draw(fitted, steps[rows])
             walls[rows[sound]] = fitted[sound].geometries()
-            walls[~shapely.is_valid(walls)] = None
+            fitted = self._repaired(fitted, walls, rows)
         ring_counts = np.zeros(len(traced) + 1, np.int64)  # the other classes get no rings
         ring_counts[rows + 1] = np.diff(fitted.polygons)
         candidates = Candidates(
@@ -131,6 +131,29 @@ class Regulariser:
             pending=np.ones(len(traced), bool),
         )
         return candidates, frontier
+
+    def _repaired(self, fitted: Outlines, walls: Geometries, rows: Ints) -> Outlines:
+        """Untangle the `walls` that cross themselves, in place, and return `fitted` to match.
+
+        That mostly drops a small loop at a corner. Walls that would lose more become None.
+        """
+        tangled = np.flatnonzero(~shapely.is_valid(walls[rows]) & ~shapely.is_missing(walls[rows]))
+        order = np.arange(len(rows))
+        mended: list[shapely.Polygon] = []
+        for number in tangled:
+            row = rows[number]
+            valid = shapely.make_valid(walls[row], method="structure", keep_collapsed=False)
+            parts = sorted(shapely.get_parts(valid), key=shapely.area)
+            walls[row] = None
+            if (
+                parts
+                and not parts[-1].is_empty
+                and valid.area - parts[-1].area < self._coarseness**2
+            ):
+                walls[row] = parts[-1]
+                order[number] = len(rows) + len(mended)
+                mended.append(parts[-1])
+        return Outlines.joined([fitted, Outlines.of(mended)])[order] if mended else fitted
 
     def _resolve(self, candidates: Candidates, frontier: Frontier) -> list[Features]:
         if not self._buildings:

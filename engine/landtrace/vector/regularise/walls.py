@@ -30,15 +30,19 @@ from landtrace.vector.regularise.segments import (
 )
 from landtrace.vector.regularise.smooth import corners_along
 
+UNFITTED, FITTED, MOVABLE = range(3)
 WALL_PENALTY = 1.6
 SLANT_PENALTY = 1.6
 """What a wall in a direction of its own costs on top."""
-LOOSE_SCALES = (6.0, 3.5, 2.0, 1.0)
-CLOSE_SCALES = (1.0, 0.5, 0.3, 0.15)
-"""The factors on a wall's penalty to try in turn, until the outline stays near the trace."""
-FINE_SCALES = (0.3, 0.2, 0.1, 0.05)
-"""For input coarser than the model, where a house is a few pixels and each one counts."""
-TUNE = np.array([6.0, 2.0, 4.0, 3.0, 3000.0, 1.0])
+BLURRED_SCALE = 10.0
+"""The factor on both penalties for a network's outlines, with their wavering walls. It is less
+for input that is coarser than the model, where a house is a few pixels and each one counts."""
+BLURRED_SLANT = 4.0
+"""A further factor on slanting, which in a network's outlines is mostly a rounded corner."""
+BEARING_TRUST = 10.0
+"""By how many walls' penalties the outline's own direction must beat the photo's."""
+BEARING_SPREAD = 3000.0
+"""The photo's direction weighs as much as a wall of about 40 pixels."""
 
 
 class Style(NamedTuple):
@@ -49,9 +53,10 @@ class Style(NamedTuple):
     most 1. Otherwise 0, and rings are fitted closely unless they prove to be of that kind."""
     max_shift: float
     """How far the middle of a pixel edge may lie from the fitted outline."""
+    margin: float
+    """How much nearer than that an outline must be for its walls to move afterwards."""
     square: bool
     """Whether every corner must be a right angle."""
-    tune: Floats = TUNE
 
 
 @kernel
@@ -68,7 +73,8 @@ def fit_rings(
     `bearings` are the rings' directions by the photo, or NaN. The network's `confidence` places
     each pixel edge to a fraction of a pixel.
 
-    Returns the new rings, and 1 for each that was fitted; the others come back unchanged.
+    Returns the new rings, and for each whether it is `UNFITTED` and unchanged, `FITTED`, or
+    `MOVABLE` too.
     """
     rings = [points for _ in range(0)]
     starts = np.zeros_like(ring_starts)
@@ -79,13 +85,14 @@ def fit_rings(
         corners = corners_along(ring)
         trace = _edge_midpoints(corners, frames[index], unknown)
         contour = trace
-        if confidence.values.size and style.tune[5]:
+        if confidence.values.size:
             contour = _edge_midpoints(corners, frames[index], confidence)
         outline = _best_fit(trace, contour, bearings[index], style)
         if len(outline):
             (a, b), (c, d) = frames[index, 0], frames[index, 1]
             ring = np.empty((len(outline) + 1, 2))
-            fitted[index] = 1
+            movable = style.margin and _stays_close(trace, outline, style.max_shift - style.margin)
+            fitted[index] = MOVABLE if movable else FITTED
             for i in range(len(ring)):
                 x, y = outline[i % len(outline), 0], outline[i % len(outline), 1]
                 ring[i, 0] = corners[0, 0] + (d * x - b * y) / (a * d - b * c)
@@ -104,12 +111,12 @@ def _best_fit(trace: Floats, contour: Floats, bearing: float, style: Style) -> F
     """The simplest fit to the `contour` that stays near the `trace`; empty if none does."""
     scale, blurred = 1.0, style.blur > 0
     if blurred:
-        scale = style.tune[0] * style.blur ** style.tune[1]
+        scale = BLURRED_SCALE * style.blur
     else:
         crisp = _fit(contour, bearing, scale, False, style)
         blurred = _wavers(crisp)
         if blurred:
-            scale = style.tune[0]
+            scale = BLURRED_SCALE
         elif len(crisp) >= 3 and _stays_close(trace, crisp, style.max_shift):
             return crisp
         else:
@@ -170,15 +177,15 @@ def _fit(points: Floats, bearing: float, scale: float, blurred: bool, style: Sty
     """The corners of the best outline. `scale` multiplies the penalty of a wall."""
     sums = running_sums(points)
     penalty = scale * WALL_PENALTY
-    slant = scale * SLANT_PENALTY * (style.tune[2] if blurred else 1)
+    slant = scale * SLANT_PENALTY * (BLURRED_SLANT if blurred else 1)
     cuts, _ = cut(sums, math.nan, penalty, 0.0, False)
     main = main_direction(sums, cuts) if len(cuts) > 4 else tightest_direction(points)
     cuts, cost = cut(sums, main, penalty, slant, style.square)
     prior = 0.0
     if not math.isnan(bearing):
         its_cuts, its_cost = cut(sums, bearing, penalty, slant, style.square)
-        if its_cost < cost + style.tune[3] * penalty:
-            cuts, main, prior = its_cuts, bearing, style.tune[4]
+        if its_cost < cost + BEARING_TRUST * penalty:
+            cuts, main, prior = its_cuts, bearing, BEARING_SPREAD
     if not style.square:
         least_radius = 5 if scale == 1 and not blurred else 12  # blur rounds small houses
         circle = circle_of(points, cost - 3 * penalty, least_radius)
@@ -189,7 +196,7 @@ def _fit(points: Floats, bearing: float, scale: float, blurred: bool, style: Sty
     if not style.square:
         cuts = without_steps(points, sums, cuts)
     lines = wall_lines(points, sums, cuts, main, math.inf if style.square else slant, prior)
-    return corners_of(points, cuts, lines, blurred, style.square)
+    return corners_of(points, cuts, lines, blurred and scale > 1, style.square)
 
 
 @kernel
