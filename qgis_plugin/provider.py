@@ -1,6 +1,9 @@
 """The Processing provider."""
 
+from typing import Any
+
 from processing.core.ProcessingConfig import ProcessingConfig, Setting
+from qgis import core
 from qgis.core import QgsProcessingProvider
 from qgis.PyQt.QtGui import QIcon
 
@@ -12,6 +15,7 @@ from .algorithms.segment import SegmentDino, SegmentMFPINet, SegmentMSNet, Segme
 from .algorithms.setup import Setup
 from .algorithms.train import Train
 from .algorithms.vectorise import Vectorise
+from .formats import RASTER_EXTENSIONS, raster_formats
 from .settings import PYTHON_SETTING
 from .shared import tr, version
 
@@ -63,7 +67,11 @@ class LandtraceProvider(QgsProcessingProvider):
             self.addAlgorithm(algorithm())
 
     def supportedOutputRasterLayerExtensions(self) -> list[str]:
-        return ["tif", "tiff"]
+        return RASTER_EXTENSIONS
+
+    def supportedOutputRasterLayerFormatAndExtensions(self) -> list[Any]:
+        """QGIS 4 asks this, and no longer for the extensions alone."""
+        return raster_formats(core)
 
     def supportedOutputVectorLayerExtensions(self) -> list[str]:
         return ["gpkg", "fgb", "geojson", "shp"]

@@ -135,6 +135,16 @@ def test_each_qgis_4_gets_the_raster_formats_in_its_own_type():
     assert [(found.format, found.extension) for found in later] == expected
 
 
+def test_the_provider_answers_both_questions_about_raster_formats(qgis):
+    assert qgis.python("""
+        provider = QgsApplication.processingRegistry().providerById("landtrace")
+        return [
+            provider.supportedOutputRasterLayerExtensions(),
+            provider.supportedOutputRasterLayerFormatAndExtensions(),
+        ]
+    """) == [["tif", "tiff"], [["GTiff", "tif"], ["GTiff", "tiff"]]]
+
+
 def layout(root, *files):
     for file in files:
         (root / file).parent.mkdir(parents=True, exist_ok=True)
