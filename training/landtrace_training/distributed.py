@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from torch import distributed
@@ -16,8 +15,6 @@ from torch import distributed
 from landtrace.core.process import prepare_process
 from landtrace.core.threads import in_background
 from landtrace.errors import LandtraceError
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,7 @@ class ProcessGroup:
         finally:
             distributed.destroy_process_group()
 
-    def broadcast(self, value: Value) -> Value:
+    def broadcast[Value](self, value: Value) -> Value:
         """The leader's value, in every process."""
         held = [value]
         if self.size > 1:

@@ -6,14 +6,13 @@ import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from landtrace.errors import InputError
 
 log = logging.getLogger("landtrace.training")
 
 FOLDER = Path(__file__).parent / "recipes"
-Table = TypeVar("Table")
 
 
 def _key(default: Any, low: float = 0, high: float = float("inf")) -> Any:
@@ -193,7 +192,7 @@ def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     return base | over | {key: _merged(base[key], over[key]) for key in both}
 
 
-def _build(kind: type[Table], table: dict[str, Any], prefix: str) -> Table:
+def _build[Table](kind: type[Table], table: dict[str, Any], prefix: str) -> Table:
     known = {f.name: f for f in fields(kind)}  # type: ignore[arg-type]
     values = {}
     for name, value in table.items():

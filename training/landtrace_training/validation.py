@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import batched, groupby
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,7 @@ class Validator:
         runtime = Runtime(model.card, predictor, device, batches_in_flight(device.where))
         where = device.where
         for _, alike in groupby(sorted(tiles, key=_shape), key=_shape):
-            for some in _chunks(alike):
+            for some in batched(alike, CHUNK):
                 cuts = [tile.cut(tile.box) for tile in some]
                 seen = [
                     (upload(pixels, where).permute(2, 0, 1), upload(labels != EMPTY, where))
@@ -87,7 +87,3 @@ class Validator:
 
 def _shape(tile: CachedScene) -> tuple[int, int]:
     return tile.box.shape
-
-
-def _chunks(tiles: Iterator[CachedScene]) -> Iterator[list[CachedScene]]:
-    return ([first, *islice(tiles, CHUNK - 1)] for first in tiles)

@@ -10,13 +10,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent import futures
 from contextlib import contextmanager, suppress
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from landtrace.core.progress import Progress
 from landtrace.core.threads import in_background
 from landtrace.errors import Cancelled
-
-Result = TypeVar("Result")
 
 GRACE = 0.6
 """The seconds that a stopped job has to tidy up before its process ends."""
@@ -25,7 +23,7 @@ TRAINING_GRACE = 30.0
 MAX_REPEATS = 3
 
 
-def run_until(
+def run_until[Result](
     stop: threading.Event, job: Callable[..., Result], progress: Progress, grace: float
 ) -> Result:
     """Run `job(progress=...)`. After `Cancelled` the job may still be running, so `leave`."""

@@ -7,12 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager
 from itertools import islice
-from typing import Generic, TypeVar
 
 from landtrace.core.progress import Progress
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 TICK = 0.1
 """The seconds between progress reports, and so between chances to cancel."""
@@ -30,7 +26,7 @@ def helpers() -> int:
     return min(8, max(2, cores() // 2), cores())
 
 
-class OrderedExecutor(Generic[Result]):
+class OrderedExecutor[Result]:
     """Threads whose results come back in the order of the calls."""
 
     def __init__(self, threads: int, backlog: int = 0) -> None:
@@ -55,7 +51,7 @@ class OrderedExecutor(Generic[Result]):
 
 
 @contextmanager
-def read_ahead(
+def read_ahead[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Iterator[Iterator[Result]]:
     """`map`, with at most `threads` results being made ahead of the one in use."""
@@ -73,7 +69,7 @@ def read_ahead(
         pool.shutdown(cancel_futures=True)
 
 
-def in_background(function: Callable[[], Result]) -> futures.Future[Result]:
+def in_background[Result](function: Callable[[], Result]) -> futures.Future[Result]:
     """Run in a thread that does not keep the process alive."""
     future: futures.Future[Result] = futures.Future()
 

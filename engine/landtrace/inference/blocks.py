@@ -19,7 +19,7 @@ from landtrace.inference.plan import Plan
 from landtrace.inference.store import Arrays, BlockStore
 from landtrace.legend import NODATA
 from landtrace.options import SegmentOptions
-from landtrace.raster.collar import Mask
+from landtrace.raster.edges import Mask
 from landtrace.raster.grid import Box
 from landtrace.raster.scene import Patch, Scene
 from landtrace.runtime.batching import Runtime, Tile

@@ -9,20 +9,17 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from landtrace.core.progress import Progress
 from landtrace.errors import InputError
 from landtrace.options import Options
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-
 Locations = str | Path | Sequence[str | Path]
 """One file, folder or URL, or several."""
 
 
-def verb(
+def verb[**Arguments, Result](
     options: type[Options] = Options,
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
     """Show a job's `**options` as keyword parameters, in its signature and its docstring.

@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from landtrace.raster.edges import NOISE, RINGING, distance_from, flat_area
-from landtrace.raster.edges import Mask as Mask
+from landtrace.raster.edges import NOISE, RINGING, Mask, distance_from, flat_area
 from landtrace.raster.fill_colours import PURE
 from landtrace.raster.grid import Box
 from landtrace.raster.sample import View

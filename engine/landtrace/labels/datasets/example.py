@@ -3,14 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
 from landtrace.errors import InputError
 from landtrace.options import ReadOptions
 from landtrace.raster.grid import Box
 from landtrace.raster.mosaic import rasters_in
-
-Reading = TypeVar("Reading", bound=ReadOptions)
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ class DataSet:
     unmasked: list[Path] = field(default_factory=list)
     """Images that have no mask, which only a teacher can label."""
 
-    def reading(self, options: Reading) -> Reading:
+    def reading[Reading: ReadOptions](self, options: Reading) -> Reading:
         """The user's options, with what this data set's files leave unsaid."""
         bands = options.bands or tuple(range(1, len(self.bands or ()) + 1)) or None
         return replace(options, bands=bands, pixel_size=options.pixel_size or self.pixel_size)

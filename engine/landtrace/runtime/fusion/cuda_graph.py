@@ -3,19 +3,17 @@
 import logging
 import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result")
 
 _RECORDING = threading.Lock()
 
 
-class CudaGraph(Generic[Result]):
+class CudaGraph[Result]:
     """Calls a function of tensors, and replays its kernels while their shapes stay the same.
 
     The function must not wait for the GPU. A replay overwrites the result of the one before.

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import pairwise
 from numbers import Real
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyproj
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from rasterio.features import rasterize
 
 from landtrace.errors import InputError
-from landtrace.raster.collar import Mask
+from landtrace.raster.edges import Mask
 from landtrace.raster.grid import Box, Grid
 from landtrace.vector.io.read import Polygons, choose_layer, read_polygons, repaired, split_layer
 
@@ -29,7 +29,7 @@ Outline = str | Path | Polygons
 """A vector file, as `FILE` or `FILE:LAYER`, or polygons in memory."""
 Bounds = tuple[float, float, float, float]
 """West, south, east and north."""
-AreaOfInterest: TypeAlias = (
+type AreaOfInterest = (
     Outline | shapely.Geometry | Bounds | Sequence[Outline | shapely.Geometry] | None
 )
 """Bounds and geometries are in the raster's CRS. Of several areas, only their overlap counts."""

@@ -6,10 +6,11 @@ coordinates lie on one fine grid, so both sides of a wall get the same vertices.
 """
 
 from collections import Counter, defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
 from landtrace.vector.outlines import Floats, Geometries, Ints, Outlines
 
@@ -94,7 +95,7 @@ def _split_at(edges: Floats, nodes: Floats) -> Floats:
     order = np.lexsort((np.hypot(*(points - edges[owners, :2]).T), owners))
     pieces = np.hstack([points[order[:-1]], points[order[1:]]])
     real = (np.diff(owners[order]) == 0) & (pieces[:, :2] != pieces[:, 2:]).any(1)
-    return pieces[real]
+    return pieces.compress(real, axis=0)
 
 
 def _links(walls: Geometries, smooth: Geometries) -> Geometries:
@@ -146,7 +147,7 @@ class _Borders:
         places = np.unique(vertices + len(starts) * regions[owners], return_inverse=True)[1]
         self._passes = np.bincount(places, bounding)[places]
 
-    def of(self, face: int) -> tuple[Ints, Floats, Floats]:
+    def of(self, face: int) -> tuple[Ints, Floats, NDArray[Any]]:
         """For each edge of a face: the face beyond it, its length, and how often the boundary of
         the face's region passes through its start.
         """
