@@ -8,7 +8,7 @@ from landtrace.labels.vector import VectorLabels
 from landtrace.options import LabelOptions
 from tests.accuracy.test_compare import house
 from tests.register.street import EXTENDED, FOUND, NEW, REGISTER, compare, decide
-from tests.scenes import write_polygons
+from tests.scenes import blobs, painted, write, write_polygons
 
 
 def taught(*specs):
@@ -45,6 +45,14 @@ def test_a_list_with_no_decisions_teaches_nothing():
     compare()
     with pytest.raises(landtrace.InputError, match="no decisions"):
         taught("changes.gpkg")
+
+
+def test_decisions_cannot_start_a_new_model():
+    compare()
+    decide(new="accept")
+    photo = write("photo.tif", painted(blobs((400, 256))))
+    with pytest.raises(landtrace.InputError, match=r"changes\.gpkg holds a review's.*--from"):
+        landtrace.train(photo, "m.safetensors", labels="changes.gpkg", arch="msnet", steps=1)
 
 
 def test_of_reviewed_polygons_training_takes_the_decided_and_others_the_unrejected():

@@ -111,6 +111,8 @@ def train(
     if not images:
         raise InputError("There is no data to train on.")
     _check_labelled(images, val_images, taught=tutor is not None)
+    if not origin:
+        _check_unreviewed(images)
     facts = {
         "recipe": Path(recipe).stem,
         "from": origin.name if origin else plan.model.arch,
@@ -152,6 +154,16 @@ def _check_labelled(
             raise InputError(
                 f"{image.location} has no labels, and no mask of the same name in masks/. Give"
                 " them with --labels. Beside labelled imagery, a --teacher can label it instead."
+            )
+
+
+def _check_unreviewed(images: Sequence[TrainingImage]) -> None:
+    """A new model would learn every undecided building as background."""
+    for image in images:
+        if isinstance(image.labels, VectorLabels) and image.labels.reviewed:
+            raise InputError(
+                f"{image.labels.name} holds a review's decisions, which correct a model and are too"
+                " few to start one. Give the model that made the map as --from."
             )
 
 

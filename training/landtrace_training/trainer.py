@@ -240,7 +240,7 @@ def _survey(job: Job, device: Device, scratch: Path) -> LabelSurvey | None:
         if labelling == "sparse":
             raise InputError("--labelling is sparse, which needs polygons and a model as --from.")
         return None
-    if labelling == "auto" and getattr(labels, "reviewed", False):
+    if labelling == "auto" and labels.reviewed:
         log.info("Taking the labels as sparse, since they are a review's decisions.")
         labelling = "sparse"
     elif labelling == "auto" and outlines(job.aoi):
