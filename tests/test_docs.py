@@ -93,10 +93,8 @@ def test_the_training_page_has_every_recipe_key_and_architecture(tmp_path):
         for table in dataclasses.fields(Recipe)
         for key in dataclasses.fields(table.type)
     }
-    assert (
-        set(re.findall(r"`((?:model|data|sampling|augmentation|optimiser|validation)\.\w+)`", text))
-        == keys
-    )
+    tables = "|".join(table.name for table in dataclasses.fields(Recipe))
+    assert set(re.findall(rf"`((?:{tables})\.\w+)`", text)) == keys
     assert all(f"`{name}`" in text for name in (*recipe_names(), *ARCHITECTURES))
     (tmp_path / "r.toml").write_text(blocks(text, "toml")[0])
     assert load_recipe(tmp_path / "r.toml").model.settings == {"cprfm": False}

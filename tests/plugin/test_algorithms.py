@@ -49,22 +49,26 @@ def test_every_option_is_a_parameter_with_help(qgis):
     assert set(described) == {
         "mfpinet",
         "msnet",
+        "dino",
         "onnx",
         "vectorise",
         "train",
         "assess",
         "compare",
+        "apply",
         "setup",
     }
     assert all(text and icon and all(helps.values()) for text, icon, helps in described.values())
     expected = {
         "INPUT",
         "MODEL",
+        "TRAINED",
         "EXTENT",
         "MASK",
         "OUTPUT",
         "BUILDINGS",
         "WATER",
+        "OTHER",
         "POLYGONS",
         "PROBABILITIES",
     }
