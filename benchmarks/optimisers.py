@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 import torch
-from timm.optim import Muon as TimmMuon
+from timm.optim.muon import Muon as TimmMuon
 
 from benchmarks.measure import Bench, report
 from landtrace.networks import build_network

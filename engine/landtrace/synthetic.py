@@ -76,7 +76,8 @@ class _Cell:
         self.truth = np.zeros((CELL, CELL), np.uint8)
         self.colour = np.empty((CELL, CELL, 3), np.float32)
         self.taken = np.zeros((CELL, CELL), bool)
-        use = self.random.choice(["houses", "works", "wood", "field"], p=[0.6, 0.14, 0.12, 0.14])
+        uses = ["houses", "works", "wood", "field"]
+        use = uses[self.random.choice(len(uses), p=[0.6, 0.14, 0.12, 0.14])]
         self._ground(use)
         self._river_and_roads(top, left, seed)
         if use == "houses":

@@ -36,7 +36,7 @@ def count_objects(true: NDArray[Any], found: NDArray[Any], pixel_area: float) ->
     split = np.bincount(t[holding], minlength=len(true)) > 1
 
     def by_size(areas: NDArray[Any], weights: NDArray[Any] | None = None) -> NDArray[Any]:
-        return np.histogram(areas * pixel_area, SIZE_EDGES, weights=weights)[0]
+        return np.asarray(np.histogram(areas * pixel_area, SIZE_EDGES, weights=weights)[0])
 
     return np.array(
         [

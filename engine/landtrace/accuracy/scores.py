@@ -34,7 +34,7 @@ def pixel_scores(
     `oa` and `pa` are two names for the share of pixels that are right. `mean_binary_accuracy` is
     what the MFPI-Net paper calls OA (its equation 17): each class against the rest, averaged.
     """
-    total = confusion.sum()
+    total = int(confusion.sum())
     classes = {}
     for name, hits, true, found in zip(
         names, confusion.diagonal(), confusion.sum(1), confusion.sum(0), strict=True

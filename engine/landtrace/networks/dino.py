@@ -94,7 +94,7 @@ class DinoNet(Network):
             tokens = block(tokens)
             if depth in TAPPED_BLOCKS:
                 taps.append(functional.layer_norm(tokens[:, 1:], tokens.shape[2:]))
-        return torch.cat(taps, dim=2).unflatten(1, (rows, cols)).permute(0, 3, 1, 2)
+        return torch.unflatten(torch.cat(taps, dim=2), 1, (rows, cols)).permute(0, 3, 1, 2)
 
     def _positions(self, rows: int, cols: int) -> Tensor:
         """The position table, stretched over the tile: (1, C, rows, cols)."""

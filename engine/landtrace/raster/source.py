@@ -19,7 +19,7 @@ from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
-from landtrace.core.threads import Item, Result, helpers
+from landtrace.core.threads import helpers
 from landtrace.errors import InputError, UnknownFormatError
 from landtrace.raster.folders import indexed_files
 from landtrace.raster.grid import Box, Grid
@@ -162,7 +162,9 @@ class Source:
         valid: NDArray[Any] = mask > 0
         return valid
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], items: Sequence[Item]
+    ) -> list[Result]:
         """Run a function that reads this raster on all items; in threads if it is a large one."""
         threads = min(helpers(), len(items))
         if threads < 2 or math.prod(self.dataset.shape) < THREADED_PIXELS:
