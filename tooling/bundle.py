@@ -17,10 +17,10 @@ from urllib.parse import unquote, urlsplit
 from qgis_plugin.installer.builds import CPU, PYPI, pins_for
 from qgis_plugin.installer.errors import InstallError
 from qgis_plugin.installer.index import open_url
-from qgis_plugin.installer.install import BUNDLED_PYTHON, BUNDLED_WEIGHTS, FETCHED_PYTHON
+from qgis_plugin.installer.install import BUNDLED_PYTHON, BUNDLED_WEIGHTS
 from qgis_plugin.installer.lock import read_lock
 from qgis_plugin.installer.steps import remedy_for
-from qgis_plugin.installer.systems import TARGETS
+from qgis_plugin.installer.systems import PYTHON, TARGETS
 from tooling.lock import TOOLS
 from tooling.plugin import write_plugin
 from tooling.project import ROOT, conda_create, environment, resolve, run
@@ -42,7 +42,7 @@ def write_bundle(folder: Path, extras: Sequence[str], torch: str = CPU) -> Path:
         wanted = set(pool.map(partial(download, folder), wheels))
     for stale in set(folder.glob("*.whl")) - wanted:
         stale.unlink()
-    if not (folder / BUNDLED_PYTHON).exists():
+    if not (folder / BUNDLED_PYTHON / f"python{PYTHON.replace('.', '')}.dll").exists():
         _write_python(folder / BUNDLED_PYTHON)
     run(environment(), "-c", _COPY_WEIGHTS, folder / BUNDLED_WEIGHTS)
     return write_plugin(folder)
@@ -77,7 +77,7 @@ def _wheels(extras: Sequence[str], build: str) -> list[dict[str, Any]]:
         pins.write_text("\n".join(pins_for(build, read_lock(ROOT))), "utf-8")
         resolved = resolve(
             *("--format", "pylock.toml", "--only-binary", ":all:", "-c", pins.as_uri()),
-            *("--python-platform", TARGETS["win32", "x86_64"], "--python-version", FETCHED_PYTHON),
+            *("--python-platform", TARGETS["win32", "x86_64"], "--python-version", PYTHON),
             *(f"--extra={extra}" for extra in extras),
             *([] if build == PYPI else ["--torch-backend", build]),
             requirements=TOOLS,
@@ -89,12 +89,13 @@ def _write_python(target: Path) -> None:
     """conda-forge's Python, which runs from any folder and has the Visual C++ runtime beside it."""
     draft = target.with_suffix(".part")
     windows = {"CONDA_SUBDIR": "win-64", "CONDA_OVERRIDE_WIN": "10"}
-    conda_create(draft, f"python={FETCHED_PYTHON}", env=os.environ | windows)
+    conda_create(draft, f"python={PYTHON}", "python-gil", env=os.environ | windows)
     # Only what runs. Made on Linux, it also has a `lib`, which Windows would take for `Lib`.
     for name in ("DLLs", "Lib", "Library/bin"):
         shutil.copytree(draft / name, draft / "kept" / name, ignore=shutil.ignore_patterns("*.pdb"))
     for pattern in ("*.exe", "*.dll", "LICENSE*"):
         for path in draft.glob(pattern):
             shutil.copyfile(path, draft / "kept" / path.name)
+    shutil.rmtree(target, ignore_errors=True)
     (draft / "kept").rename(target)
     shutil.rmtree(draft)

@@ -13,16 +13,16 @@ from .lock import hashes_in, read_lock
 from .log import SetupLog
 from .pythons import candidates, require_visual_cpp, works
 from .steps import run_step
-from .systems import supported_system
+from .systems import PYTHON, supported_system
 from .uv import get_uv, program_in, uv_environment
 
 MARKER = "landtrace-engine.txt"
 """Marks a folder as the installer's own. Once the installation is whole, it holds its path."""
-FETCHED_PYTHON = "3.12"
 BUNDLED_PYTHON = "python"
 BUNDLED_WEIGHTS = "hub"
 """These two folders of an offline bundle are copied, under the same names."""
 CACHE = "cache"
+FETCHED_PYTHON = "pythons"
 _ENVIRONMENT = ("bin", "Scripts", "lib", "Lib", "lib64", "include", "share", "pyvenv.cfg")
 
 
@@ -48,6 +48,13 @@ def folder_of(python: Path) -> Path | None:
         if python.is_absolute() and (python.parent.parent / MARKER).exists()
         else None
     )
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -81,7 +88,7 @@ class Installer:
             get_uv(self.folder, self.environment, self.wheels, hashes_in(lock, "uv"))
             self.log.step("Setting up Python")
             if not python.exists():
-                self._uv("venv", "--allow-existing", "--python", self._base_python(), self.folder)
+                self._uv("venv", "--allow-existing", *self._base_python(), self.folder)
             require_visual_cpp(python, self.environment)
             self.log.step(f"Installing the packages, with the {build} build of torch")
             project = f"landtrace[{','.join(extras)}] @ {source.as_uri()}"
@@ -122,15 +129,16 @@ class Installer:
         whole = marker.exists() and marker.read_text("utf-8") == self._stamp
         marker.write_text("", "utf-8")
         if afresh or not (whole and works(python_in(self.folder), self.environment)):
-            for name in _ENVIRONMENT:
-                path = self.folder / name
-                if path.is_dir() and not path.is_symlink():
-                    shutil.rmtree(path)
-                else:
-                    path.unlink(missing_ok=True)
+            for name in (*_ENVIRONMENT, FETCHED_PYTHON):
+                _remove(self.folder / name)
+        for older in set(self.folder.glob("uv-*")) - {program_in(self.folder).parent}:
+            _remove(older)
 
-    def _base_python(self) -> str | Path:
+    def _base_python(self) -> list[str | Path]:
+        """The arguments that tell uv which Python to make the environment of."""
         bundled = self.folder / BUNDLED_PYTHON / "python.exe"
+        if self._bundles(BUNDLED_PYTHON) or not works(bundled, self.environment):
+            _remove(bundled.parent)
         if self._bundles(BUNDLED_PYTHON):
             self._copy_bundled(BUNDLED_PYTHON)
         found = candidates(
@@ -138,15 +146,15 @@ class Installer:
         )
         for python in filter(Path.exists, [bundled, *found]):
             if works(python, self.environment):
-                return python
+                return ["--python", python]
             self.log.note(f"{python} is not usable.")
         if self.wheels:
             raise InstallError(
-                f"Neither this computer nor {self.wheels} has a usable Python. Install the Python"
-                " that the wheels are for, or use an offline bundle, which has one."
+                f"Neither this computer nor {self.wheels} has a usable Python. Install Python"
+                f" {PYTHON}, or use an offline bundle, which has one."
             )
-        self.log.log(f"No usable Python was found; fetching Python {FETCHED_PYTHON}.", False)
-        return FETCHED_PYTHON
+        self.log.log(f"This computer has no usable Python {PYTHON}, so it is fetched.", False)
+        return ["--managed-python", "--python", PYTHON]
 
     def _bundles(self, name: str) -> bool:
         return self.wheels is not None and (self.wheels / name).is_dir()
@@ -171,7 +179,7 @@ class Installer:
         )
 
     def _uv(self, *arguments: str | Path) -> None:
-        settings = {"UV_PYTHON_INSTALL_DIR": str(self.folder / "pythons")}
+        settings = {"UV_PYTHON_INSTALL_DIR": str(self.folder / FETCHED_PYTHON)}
         if not self.keep_downloads:
             settings["UV_CACHE_DIR"] = str(self.folder / CACHE)
         if self.wheels:

@@ -10,7 +10,7 @@ from types import TracebackType
 from urllib.parse import unquote
 
 from ..client import EngineError, Listener
-from .errors import InstallCancelled, InstallError
+from .errors import GET_VISUAL_CPP, InstallCancelled, InstallError
 
 HIDDEN = "***"
 SHORTEST_SECRET = 4
@@ -58,17 +58,19 @@ class SetupLog:
     ) -> None:
         if not isinstance(error, Exception) or isinstance(error, InstallCancelled):
             return
+        message = f'Setup failed at the step "{self._step}". {error}'
         if isinstance(error, EngineError):
             if error.kind == "Cancelled":
                 return
             self.note(error.details)
+            message += _remedy_for_engine(error)
         self.note("".join(traceback.format_exception(error)))
         with tempfile.NamedTemporaryFile(
             "w", encoding="utf-8", prefix="landtrace-setup-", suffix=".log", delete=False
         ) as file:
             file.write(self._hidden("\n".join(self._lines)))
         raise InstallError(
-            self._hidden(f'Setup failed at the step "{self._step}". {error}')
+            self._hidden(message)
             + f"\nTo report this, attach {Path(file.name)}, from which logins have been removed."
         ) from None
 
@@ -77,6 +79,17 @@ class SetupLog:
             text = text.replace(secret, HIDDEN)
         text = re.sub(r"(?<=://)[^/\s]+(?=@)", HIDDEN, text)
         return re.sub(r"(https?://[^\s?]+\?)[^\s)`']+", rf"\1{HIDDEN}", text)  # signed addresses
+
+
+def _remedy_for_engine(error: EngineError) -> str:
+    """A line on what to do about an engine that does not run. Its own errors have one already."""
+    # A Visual C++ runtime that is too old has every file, and fails only when torch is loaded.
+    said = f"{error} {error.details}"
+    if re.search(r"WinError (126|127|1114)\b|DLL load failed|access violation", said):
+        return f"\nMicrosoft's Visual C++ runtime may be too old. {GET_VISUAL_CPP}"
+    if error.details or error.kind in ("Unusable", "Crashed"):
+        return "\nRun the installation again in the mode repair."
+    return ""
 
 
 def _secrets_in(environment: Mapping[str, str]) -> list[str]:

@@ -10,6 +10,7 @@ from ..client import POLL_SECONDS
 from ..processes import Child
 from .errors import InstallCancelled, InstallError
 from .log import SetupLog
+from .systems import PYTHON
 
 ANSWER_SECONDS = 20
 _BYTES = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
@@ -23,13 +24,13 @@ _REMEDIES = {
         "A package is not the file that Landtrace was tested with. Download it again; if that does"
         " not help, tell whoever runs your mirror."
     ),
+    r"download\W+\S+/cpython-": (
+        f"Python could not be downloaded from astral.sh or github.com. Install Python {PYTHON} from"
+        " python.org, which needs no administrator, or install from an offline bundle."
+    ),
     r"\b40[137]\b(?!\.)": "The package index or the proxy refused access. Check the login.",
     r"being used by another process|access is denied": (
         "A file is in use. Close other QGIS windows, and run the installation again."
-    ),
-    r"python-build-standalone": (
-        "Python could not be downloaded from github.com. Install Python 3.12 from python.org, or"
-        " install from an offline bundle."
     ),
     r"--no-index|provided package locations": (
         "The folder of wheels lacks a package for this computer, Python or release. Make it anew."

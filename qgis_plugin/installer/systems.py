@@ -7,8 +7,11 @@ from dataclasses import dataclass
 
 from .errors import InstallError
 
-OLDEST_DARWIN = 23
-"""The kernel of macOS 14."""
+PYTHON = "3.14"
+"""The engine's Python: the latest for which all of its packages have wheels."""
+OLDEST_MACOS = 15
+OLDEST_DARWIN = 24
+"""That macOS's kernel. To a program built for an older one, macOS gives a false version."""
 OLDEST_GLIBC = (2, 28)
 TARGETS = {
     ("win32", "x86_64"): "x86_64-pc-windows-msvc",
@@ -39,7 +42,7 @@ def supported_system() -> System:
         raise InstallError(
             f"This computer has {described} on {system.machine}, for which PyTorch or another of"
             " the engine's packages is not built. Use a computer with Windows 10 or 11 on x86_64,"
-            " macOS 14 or later on Apple silicon, or Linux with glibc 2.28 or later."
+            f" macOS {OLDEST_MACOS} or later on Apple silicon, or Linux with glibc 2.28 or later."
         )
     return system
 

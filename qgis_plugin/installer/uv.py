@@ -15,7 +15,7 @@ from .index import index_of, open_url, without_login
 from .steps import remedy_for
 from .systems import System, supported_system
 
-VERSION = "0.14.0"
+VERSION = "0.14.1"
 
 
 def wheel_pattern(system: System) -> str:

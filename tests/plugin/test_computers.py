@@ -4,6 +4,7 @@ import os
 import platform
 import re
 import sys
+import tomllib
 from collections import namedtuple
 from contextlib import nullcontext
 from pathlib import Path
@@ -68,7 +69,7 @@ def test_without_pytorchs_index_torch_comes_from_pypi_with_a_warning(tmp_path, m
 
 def test_another_build_of_torch_changes_only_its_own_pins(tmp_path):
     lock = read_lock(ROOT)
-    (tmp_path / "torch-2.14.1+cu126-cp312-cp312-win_amd64.whl").touch()
+    (tmp_path / "torch-2.14.1+cu126-cp314-cp314-win_amd64.whl").touch()
     pins = builds.pins_for(builds.build_in(tmp_path), lock)
     assert set(pins) - set(lock) == {"torch==2.14.1+cu126", "torchvision==0.29.1+cu126"}
     dropped = {name_of(line).split("-")[0] for line in set(lock) - set(pins)}
@@ -79,11 +80,11 @@ def test_another_build_of_torch_changes_only_its_own_pins(tmp_path):
     ("name", "machine", "release", "kernel", "refusal"),
     [
         ("win32", "AMD64", "11", "", None),
-        ("darwin", "x86_64", "23.6.0", "RELEASE_ARM64_T6000", None),
+        ("darwin", "x86_64", "24.0.0", "RELEASE_ARM64_T6000", None),
         ("linux", "aarch64", "2.28", "", None),
         ("win32", "ARM64", "11", "", "Windows on arm64"),
-        ("darwin", "x86_64", "23.6.0", "RELEASE_X86_64", "macOS 13.7 on x86_64"),
-        ("darwin", "arm64", "22.6.0", "RELEASE_ARM64_T6000", "macOS 13.7 on arm64"),
+        ("darwin", "x86_64", "24.0.0", "RELEASE_X86_64", "macOS 14.7 on x86_64"),
+        ("darwin", "arm64", "23.6.0", "RELEASE_ARM64_T6000", "macOS 14.7 on arm64"),
         ("linux", "x86_64", "2.17", "", "Linux with glibc 2.17 on x86_64"),
     ],
 )
@@ -93,7 +94,7 @@ def test_a_system_without_wheels_is_named(name, machine, release, kernel, refusa
         machine=lambda: machine,
         release=lambda: release,
         version=lambda: kernel,
-        mac_ver=lambda: ["13.7"],
+        mac_ver=lambda: ["14.7"],
         libc_ver=lambda: ("glibc", release),
     )
     monkeypatch.setattr(systems, "platform", faked)
@@ -155,13 +156,13 @@ def layout(root, *files):
 def test_on_windows_qgiss_python_comes_first_and_the_stores_stub_never(tmp_path):
     expected = layout(
         tmp_path,
-        "QGIS 3.44/apps/Python312/python.exe",
-        "Local/Programs/Python/Python313/python.exe",
+        "QGIS/apps/Python314/python.exe",
+        "Local/Programs/Python/Python314/python.exe",
+        "Local/Python/pythoncore-3.14-64/python.exe",
         "tools/python.exe",
     )
-    layout(tmp_path, "QGIS 3.44/bin/qgis-bin.exe", "Local/Microsoft/WindowsApps/python.exe")
+    layout(tmp_path, "QGIS/bin/qgis-bin.exe", "Local/Microsoft/WindowsApps/python.exe")
     environment = {
-        "OSGEO4W_ROOT": str(tmp_path / "QGIS 3.44"),
         "LOCALAPPDATA": str(tmp_path / "Local"),
         "PATH": os.pathsep.join(
             str(tmp_path / p) for p in ("Local/Microsoft/WindowsApps", "tools")
@@ -175,13 +176,27 @@ def test_on_windows_qgiss_python_comes_first_and_the_stores_stub_never(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("python", "prefix"), [("MacOS/bin/python3", "MacOS"), ("MacOS/python3.12", "Frameworks")]
+    ("python", "prefix"), [("MacOS/bin/python3.14", "MacOS"), ("MacOS/python3.14", "Frameworks")]
 )
 def test_on_macos_the_bundles_python_comes_first(python, prefix, tmp_path):
     contents = tmp_path / "QGIS.app/Contents"
     expected, _ = layout(contents, python, "MacOS/QGIS")
     found = list(candidates("darwin", contents / prefix, {"PATH": "/usr/bin"}))
     assert found[0] == expected and not [path for path in found if path.parent == Path("/usr/bin")]
+
+
+def test_a_python_that_pyenv_has_not_chosen_is_found(tmp_path):
+    _, expected = layout(
+        tmp_path, "versions/3.15.1/bin/python3.15", "versions/3.14.8/bin/python3.14"
+    )
+    found = candidates("linux", tmp_path / "versions/3.15.1", {"PYENV_ROOT": str(tmp_path)})
+    assert list(found) == [expected]
+
+
+def test_the_installers_python_is_the_projects():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert project["requires-python"] == f">={systems.PYTHON}"
+    assert (ROOT / ".python-version").read_text("utf-8").strip() == systems.PYTHON
 
 
 def test_only_a_working_python_is_used(tmp_path):

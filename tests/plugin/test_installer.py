@@ -66,8 +66,10 @@ def mirror(wheels):
             if self.path.endswith("/"):
                 links = [f'<a href="../../files/{w.name}">w</a>' for w in wheels.glob(f"{name}-*")]
                 content = "".join(links).encode()
-            else:
+            elif (wheels / name).exists():
                 content = (wheels / name).read_bytes()[server.damaged :]
+            else:
+                content = b""
             allowed = self.headers["Authorization"] == f"Basic {login}"
             self.send_response(200 if allowed else 403)
             self.send_header("Content-Type", "text/html")
@@ -121,6 +123,32 @@ def test_installing_survives_upgrades_moves_and_half_made_folders(install, tmp_p
     assert install(moved, release=5) == "5"
 
 
+def test_an_engine_on_an_older_python_is_replaced_and_leaves_nothing(install, tmp_path):
+    folder = tmp_path / "engine"
+    install(folder)
+    fresh = set(folder.rglob("*"))
+    packages = next(folder.glob("[Ll]ib/**/site-packages"))
+    (packages / "old.pth").write_text(
+        "import sysconfig as s; s.get_python_version = lambda: '3.12'"
+    )
+    for name in ("python/python312.dll", "pythons/cpython-3.12.9/python", "uv-0.9.0/uv"):
+        (folder / name).parent.mkdir(parents=True)
+        (folder / name).touch()
+    assert install(folder, release=2) == "2"
+    assert set(folder.rglob("*")) == fresh
+
+
+def test_a_python_that_cannot_be_fetched_is_explained(install, mirror, tmp_path, monkeypatch):
+    monkeypatch.setattr(installing, "candidates", lambda *where: [])
+    sources = {
+        "UV_DEFAULT_INDEX": mirror.index,
+        "UV_PYTHON_INSTALL_MIRROR": f"http://{mirror.host}",
+    }
+    with pytest.raises(InstallError, match=r'"Setting up Python".*Install Python 3\.14 from'):
+        install(tmp_path / "engine", wheels=None, **sources)
+    assert re.search(r"/cpython-3\.14\.\d+", mirror.asked[-1])
+
+
 def test_a_folder_that_is_not_the_installers_is_left_alone(install, tmp_path):
     (tmp_path / "mine" / "lib").mkdir(parents=True)
     with pytest.raises(InstallError, match="holds other files"):
@@ -170,6 +198,19 @@ def test_whatever_a_program_prints_the_secrets_stay_out(tmp_path, monkeypatch):
     for text in (shown.lines[0], str(failure.value), log_of(failure)):
         assert "*** *** *** https://***@host/a https://host/b?*** failed" in text
         assert "three" not in text
+
+
+@pytest.mark.parametrize(
+    ("said", "kind", "remedy"),
+    [
+        ('[WinError 1114] Error loading "c10.dll"', "OSError", "vc_redist.x64.exe"),
+        ("The engine crashed (exit code 3).", "Crashed", "the mode repair"),
+    ],
+)
+def test_an_engine_that_fails_its_test_gets_a_remedy(said, kind, remedy, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with pytest.raises(InstallError, match=remedy), SetupLog(Log(), {}):
+        raise client.EngineError(said, kind)
 
 
 def test_a_wheel_that_is_not_the_locked_one_is_refused(install, wheels, tmp_path):
