@@ -201,7 +201,8 @@ class ReadOptions(CrsOptions):
 
     bands: tuple[int, ...] | None = _text(
         "Bands, in the model's order",
-        "The bands to read, in the model's order. By default, by colour interpretation.",
+        "The bands to read, in the model's order. By default, by band name, else colour"
+        " interpretation.",
         "3,2,1",
         "band numbers from 1, such as 3,2,1",
         _bands,
@@ -215,7 +216,8 @@ class ReadOptions(CrsOptions):
     )
     nodata: float | Literal["none"] | None = _text(
         "Nodata value (a number, or none)",
-        "The value of empty pixels. 'none' ignores the file's nodata value and any flat fill.",
+        "The value of empty pixels. 'none' ignores the file's nodata value, and keeps flat fill"
+        " and stray values as imagery.",
         "VALUE|none",
         "a number or none",
         _nodata,
@@ -300,6 +302,18 @@ class AssessOptions(OutputOptions, LabelOptions):
         "class values or names, such as 0,5",
         _names,
     )
+    title: str | None = _field(
+        None,
+        Option(
+            "Title of the report",
+            "The report's heading. By default, 'Accuracy statement'.",
+            "text",
+            "a text",
+            str,
+            "TEXT",
+            advanced=False,
+        ),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -374,8 +388,8 @@ class SegmentOptions(OutputOptions, DeviceOptions, ReadOptions, ShapeOptions):
     overlap: int | None = _number(
         None,
         "Tile overlap (model pixels)",
-        "The least overlap of neighbouring tiles, in the model's pixels. By default, a sixteenth"
-        " of a tile for MSNet, a quarter for MFPI-Net, and an eighth for others.",
+        "The least overlap of neighbouring tiles, in the model's pixels. By default, a share of"
+        " the tile that suits the network.",
         "PX",
         (0, 3072),
     )

@@ -40,8 +40,8 @@ def count_scene(
     unknown: Collection[str],
     aoi: AreaOfInterest,
     progress: Progress,
-) -> tuple[Bytes, Bytes]:
-    """Add a pair to the tally, and return both sides thinned, for a picture.
+) -> tuple[Bytes, Bytes, Grid]:
+    """Add a pair to the tally, and return both sides thinned, for a picture, and the grid shown.
 
     The reference's `ignored` classes are left out. Its `unknown` ones, which the map cannot show,
     are background; they too are left out if the map has no background.
@@ -67,7 +67,7 @@ def count_scene(
     true_codes = _codes(pair.true, tally, special)
     found_codes = _codes(pair.found, tally, {})
     singles = _buildings(pair.true, true_codes, tally, grid)
-    return tally.add(
+    pictures = tally.add(
         Side(true, true_codes, singles),
         Side(
             found, found_codes, _buildings(pair.found, found_codes, tally, grid) if singles else {}
@@ -77,6 +77,7 @@ def count_scene(
         area,
         progress,
     )
+    return *pictures, grid.cropped(pixels_of(area))
 
 
 def _buildings(

@@ -1,5 +1,6 @@
 """`assess`: how well a map, or a model, agrees with a reference."""
 
+import datetime
 import logging
 from collections.abc import Sequence
 from contextlib import closing
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from landtrace.accuracy.matching import (
+    Pair,
     ignored_names,
     open_pair,
     scored_names,
@@ -17,6 +19,13 @@ from landtrace.accuracy.objects import object_scores
 from landtrace.accuracy.report import ERROR_COLOURS, error_map, write_report
 from landtrace.accuracy.scene import count_scene
 from landtrace.accuracy.scores import pixel_scores, ratio
+from landtrace.accuracy.statement import (
+    ScaleBar,
+    crs_names,
+    recorded_origin,
+    scale_bar,
+    summary,
+)
 from landtrace.accuracy.tally import BOUNDARY_METRES, Tally
 from landtrace.core.progress import Progress, silent
 from landtrace.core.staging import Staging
@@ -28,6 +37,7 @@ from landtrace.labels.vector import LabelFiles, label_specs, split_name
 from landtrace.legend import BACKGROUND, legend
 from landtrace.models.card import STARTERS, model_path
 from landtrace.options import AssessOptions
+from landtrace.raster import classmap
 from landtrace.raster.source import gdal_settings
 from landtrace.vector.io.area import AreaOfInterest, area_files
 from landtrace.vector.io.write import DRIVERS
@@ -35,6 +45,8 @@ from landtrace.vector.io.write import DRIVERS
 log = logging.getLogger(__name__)
 
 MAX_MAPS = 6
+DEFAULT_TITLE = "Accuracy statement"
+NOT_RECORDED = "not recorded with the map"
 
 
 @dataclass(frozen=True)
@@ -130,7 +142,9 @@ def assess(
     if report and Path(report).suffix.lower() in DRIVERS:
         raise InputError(f"The report {report} is a web page. End its name in .html.")
     is_model = found[0] in STARTERS or Path(found[0]).suffix.lower() in (".safetensors", ".onnx")
-    maps: dict[str, str] = {}
+    maps: dict[str, tuple[str, ScaleBar]] = {}
+    systems: set[str] = set()
+    images: list[str] = []
     unscored: set[str] = set()
     with gdal_settings():
         if is_model:
@@ -155,19 +169,31 @@ def assess(
                     ignored = ignored_names(pair, tally.names, settings)
                     unknown = unknown_names(pair, tally.names, settings) - ignored
                     watch = silent if is_model else progress
-                    pictures = count_scene(pair, tally, ignored, unknown, aoi, watch)
-                if len(maps) < MAX_MAPS:
-                    maps[pair.title] = error_map(*pictures, tally.names)
+                    true_codes, found_codes, shown = count_scene(
+                        pair, tally, ignored, unknown, aoi, watch
+                    )
+                images.append(pair.title)
+                if draft:
+                    systems.add(_systems(pair))
+                if draft and len(maps) < MAX_MAPS:
+                    picture = error_map(true_codes, found_codes, tally.names)
+                    maps[pair.title] = (picture, scale_bar(shown))
             assert tally is not None
             if not tally.confusion.any():
                 raise InputError(f"{prediction} and {reference} have no pixel to score in common.")
             result = _result(tally, ignored, unknown, unscored, Path(report) if report else None)
             if draft:
-                facts = _sources(found, true, split if is_model else None) | _extent(tally)
+                if is_model:
+                    facts = _model_sources(found, true, split, images)
+                else:
+                    facts = _map_sources(found, true, pair)
+                facts["CRS"] = "; ".join(sorted(systems))
+                facts["Assessed on"] = datetime.date.today().isoformat()
+                facts |= _extent(tally)
                 facts["Ignored"] = ", ".join(sorted(ignored))
                 facts["Not among the map's classes"] = ", ".join(result.unknown_classes)
                 facts["Left out of the means"] = ", ".join(sorted(unscored))
-                _write_report(draft, result, facts, maps)
+                _write_report(draft, settings.title or DEFAULT_TITLE, result, facts, maps)
     return result
 
 
@@ -194,15 +220,39 @@ def _result(
     )
 
 
-def _sources(found: Sequence[str], true: Sequence[str], split: str | None) -> dict[str, str]:
+def _file_names(specs: Sequence[str]) -> str:
     """File names only: the page is for a client, who need not see the analyst's folders."""
+    names = [Path(split_name(spec)[1]).name for spec in specs]
+    return ", ".join(names).replace("|layername=", ":")
 
-    def names(specs: Sequence[str]) -> str:
-        return ", ".join(Path(split_name(spec)[1]).name for spec in specs)
 
-    if split:
-        return {"Model": names(found), "Reference": f"{names(true)}, {split} split"}
-    return {"Map": names(found), "Reference": names(true)}
+def _map_sources(found: Sequence[str], true: Sequence[str], pair: Pair) -> dict[str, str]:
+    return {
+        "Map": _file_names(found),
+        "Model": recorded_origin(pair.found, classmap.MODEL) or NOT_RECORDED,
+        "Imagery": recorded_origin(pair.found, classmap.IMAGERY) or NOT_RECORDED,
+        "Reference": _file_names(true),
+    }
+
+
+def _model_sources(
+    found: Sequence[str], true: Sequence[str], split: str, images: Sequence[str]
+) -> dict[str, str]:
+    more = f" and {len(images) - MAX_MAPS:,} more" if len(images) > MAX_MAPS else ""
+    return {
+        "Model": _file_names(found),
+        "Imagery": ", ".join(images[:MAX_MAPS]) + more,
+        "Reference": f"{_file_names(true)}, {split} split",
+    }
+
+
+def _systems(pair: Pair) -> str:
+    """The map's CRS, and the reference's if that is another."""
+    found = crs_names(pair.found)
+    true = crs_names(pair.true)
+    if found and true and found != true:
+        return f"{found} for the map, {true} for the reference"
+    return found or true
 
 
 def _extent(tally: Tally) -> dict[str, str]:
@@ -214,12 +264,17 @@ def _extent(tally: Tally) -> dict[str, str]:
 
 
 def _write_report(
-    path: Path, result: Assessment, facts: dict[str, str], maps: dict[str, str]
+    path: Path,
+    title: str,
+    result: Assessment,
+    facts: dict[str, str],
+    maps: dict[str, tuple[str, ScaleBar]],
 ) -> None:
     write_report(
         path,
         "assessment.html",
-        title="Accuracy statement",
+        title=title,
+        summary=summary(result.classes),
         facts=facts,
         scores=asdict(result),
         colours={c.name: c.colour for c in legend(dict(enumerate(result.classes)))},

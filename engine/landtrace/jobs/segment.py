@@ -187,7 +187,7 @@ def segment(
             log.warning("The input holds no imagery here, so the map is all nodata.")
         jobs = [partial(raster.finish, tags) for raster in rasters.values()]
         if vectoriser:
-            jobs.append(partial(vectoriser.finish))
+            jobs.append(partial(vectoriser.finish, classmap.origin_of(tags)))
         wait_for(jobs, "Writing", progress)
     return Segmentation(
         output,
@@ -232,8 +232,8 @@ def _provenance(
     return {
         classmap.MADE_BY: landtrace.__version__,
         classmap.MODEL_PIXEL_SIZE: str(card.pixel_size or ""),
-        "LANDTRACE_INPUT": ", ".join(names),
-        "LANDTRACE_MODEL": model.name,
+        classmap.IMAGERY: ", ".join(names),
+        classmap.MODEL: model.name,
         "LANDTRACE_MODEL_SHA256": checksum(model),
         "LANDTRACE_TILING": f"{plan.tile_shape}, overlap {plan.overlap}, tta {options.tta}",
     }

@@ -5,6 +5,7 @@ import math
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from landtrace.legend import BACKGROUND, NODATA, LandClass, legend
 from landtrace.options import VectoriseOptions
 from landtrace.raster.backdrop import Backdrop
 from landtrace.raster.classes import MAX_CLASSES, ClassRaster
-from landtrace.raster.classmap import MODEL_PIXEL_SIZE
+from landtrace.raster.classmap import MODEL_PIXEL_SIZE, origin_of
 from landtrace.raster.grid import Box
 from landtrace.raster.source import Source, gdal_settings
 from landtrace.vector.io.area import endangered_files
@@ -123,7 +124,8 @@ def vectorise(
             if settings.classes:
                 absent = [value for value, code in codes.items() if not seen[code]]
                 _check_absent(classmap, absent, settings.classes)
-            wait_for([vectoriser.finish], "Writing", progress)
+            origin = origin_of(source.dataset.tags())
+            wait_for([partial(vectoriser.finish, origin)], "Writing", progress)
     return Vectorisation(vectoriser.written(), round(time.monotonic() - started, 3))
 
 

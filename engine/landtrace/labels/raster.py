@@ -43,6 +43,7 @@ class RasterLabels:
         paired: bool = False,
     ) -> None:
         with Source(location) as source:
+            self.location = location
             self.name = source.name
             self.files = source.files()
             self.grid = source.grid()

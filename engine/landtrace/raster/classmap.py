@@ -1,7 +1,7 @@
 """The names and colours of a class raster's values, and where it came from."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,6 +12,8 @@ from landtrace.raster.source import Source
 MADE_BY = "LANDTRACE_VERSION"
 CLASSES = "LANDTRACE_CLASSES"
 MODEL_PIXEL_SIZE = "LANDTRACE_MODEL_PIXEL_SIZE"
+MODEL = "LANDTRACE_MODEL"
+IMAGERY = "LANDTRACE_INPUT"
 
 # GDAL's field types (0 integer, 2 text) and usages.
 _COLUMNS = {"Value": (0, 5), "Class": (2, 2), "R": (0, 6), "G": (0, 7), "B": (0, 8), "A": (0, 9)}
@@ -26,6 +28,11 @@ def tagged_classes(source: Source) -> tuple[LandClass, ...] | None:
     """The classes of a raster that Landtrace wrote."""
     tag = source.dataset.tags().get(CLASSES)
     return tuple(LandClass(**entry) for entry in json.loads(tag)) if tag else None
+
+
+def origin_of(tags: Mapping[str, str]) -> dict[str, str]:
+    """Those of a map's tags that name its model and its imagery."""
+    return {key: tags[key] for key in (MODEL, IMAGERY) if key in tags}
 
 
 def write_attribute_table(raster: Path, classes: Sequence[LandClass]) -> None:

@@ -62,6 +62,7 @@ class Vectoriser:
     ) -> None:
         self._outputs = outputs
         self._grid = grid
+        self._min_area = options.min_area
         self.classes = sorted(
             {c for chosen in outputs.values() for c in chosen}, key=lambda c: c.id
         )
@@ -104,8 +105,8 @@ class Vectoriser:
             for code in np.unique(features.codes).tolist():
                 self._keep(self.classes[code - 1], features[features.codes == code])
 
-    def finish(self) -> None:
-        """Draft the files; the staging publishes them."""
+    def finish(self, origin: dict[str, str] | None = None) -> None:
+        """Draft the files; the staging publishes them. `origin` is recorded with each layer."""
         self._open.close()
         covered = shapely.transform(
             shapely.union_all(self._coverage).simplify(0), self._grid.to_map
@@ -113,9 +114,10 @@ class Vectoriser:
         styles = {o: polygon_style(chosen, "class") for o, chosen in self._outputs.items()}
         for path, file in self._files.items():
             layers = [
-                Layer(o.layer, SCHEMA, partial(self._read, o), styles[o]) for o in self._in(path)
+                Layer(o.layer, SCHEMA, partial(self._read, o), styles[o], origin=origin)
+                for o in self._in(path)
             ]
-            file.write(layers, covered)
+            file.write(layers, covered, self._min_area)
 
     def written(self) -> list[WrittenLayer]:
         return [

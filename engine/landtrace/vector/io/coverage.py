@@ -22,13 +22,14 @@ class Coverage:
     """`ground` is one geometry. `classes` and the count of `features` are as first written.
 
     Those two are empty and 0 for a layer of Landtrace 0.1.0. Mapping left out the polygons that
-    were smaller than `min_area`.
+    were smaller than `min_area`. `origin` is the `Record`'s.
     """
 
     ground: Polygons
     classes: list[str]
     features: int
     min_area: float
+    origin: dict[str, str]
 
     def outside(self, polygons: Polygons) -> NDArray[np.bool_]:
         """Which of the polygons do not touch the ground."""
@@ -66,4 +67,4 @@ def read_coverage(path: str, layer: str) -> Coverage | None:
         ground = shapely.Polygon()
         crs = ""
     polygons = Polygons(path, np.array([ground]), crs or None)
-    return Coverage(polygons, record.classes, record.features, record.min_area)
+    return Coverage(polygons, record.classes, record.features, record.min_area, record.origin)

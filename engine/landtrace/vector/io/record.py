@@ -15,6 +15,7 @@ COVERAGE_KEY = "LANDTRACE_COVERAGE"
 FEATURES_KEY = "LANDTRACE_FEATURES"
 CLASSES_KEY = "LANDTRACE_CLASSES"
 MIN_AREA_KEY = "LANDTRACE_MIN_AREA"
+ORIGIN_KEY = "LANDTRACE_ORIGIN"
 EDITED = "edited"
 """Stands in for the checksum of a layer that took the user's edits over, and so protects it."""
 SIDECAR = ".landtrace"
@@ -27,7 +28,8 @@ class Record:
     """`coverage` is `HEX WKB;CRS`. `classes` were searched for, even if none was found.
 
     `features` is how many were written. `checksums` has each file's SHA-256, by extension.
-    Polygons smaller than `min_area`, in square metres, were left out.
+    Polygons smaller than `min_area`, in square metres, were left out. `origin` has the
+    class raster's tags that name the model and the imagery.
     """
 
     coverage: str | None = None
@@ -35,6 +37,7 @@ class Record:
     features: int = 0
     checksums: dict[str, str] = field(default_factory=dict)
     min_area: float = 0.0
+    origin: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def beside(cls, path: Path) -> Self:
@@ -50,7 +53,8 @@ class Record:
         classes = json.loads(metadata.get(CLASSES_KEY, "[]"))
         features = int(metadata.get(FEATURES_KEY, 0))
         min_area = float(metadata.get(MIN_AREA_KEY, 0))
-        return cls(metadata.get(COVERAGE_KEY), classes, features, min_area=min_area)
+        origin = json.loads(metadata.get(ORIGIN_KEY, "{}"))
+        return cls(metadata.get(COVERAGE_KEY), classes, features, min_area=min_area, origin=origin)
 
     def metadata(self) -> dict[str, str]:
         """The record as a GeoPackage layer's metadata."""
@@ -61,6 +65,7 @@ class Record:
             CLASSES_KEY: json.dumps(self.classes),
             FEATURES_KEY: str(self.features),
             MIN_AREA_KEY: str(self.min_area),
+            ORIGIN_KEY: json.dumps(self.origin),
         }
 
     def write_beside(self, path: Path) -> None:

@@ -55,6 +55,7 @@ class Layer:
     id_name: str = "fid"
     ordered: bool = False
     holds_edits: bool = False
+    origin: dict[str, str] | None = None
 
 
 def wkb_column(outlines: Outlines, parts: Ints | None = None) -> pa.Array:
@@ -187,7 +188,13 @@ class VectorFile:
         if coverage is not None:
             count = sum(map(len, layer.batches()))
             ground = f"{coverage.wkb_hex};{crs or ''}"
-            record = Record(ground, styled_classes(layer.style), count, min_area=min_area)
+            record = Record(
+                ground,
+                styled_classes(layer.style),
+                count,
+                min_area=min_area,
+                origin=layer.origin or {},
+            )
         pyogrio.write_arrow(
             pa.RecordBatchReader.from_batches(layer.schema, layer.batches()),
             str(path),
