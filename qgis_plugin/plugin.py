@@ -7,6 +7,7 @@ from qgis.PyQt.QtCore import Qt
 from qgis.PyQt.QtGui import QIcon
 from qgis.PyQt.QtWidgets import QAction
 
+from . import manual
 from .algorithms.base import ICON
 from .api import present
 from .client import close_workers
@@ -19,6 +20,7 @@ class LandtracePlugin:
         self._provider: LandtraceProvider | None = None
         self._iface: Any = None
         self._action: QAction | None = None
+        self._help: QAction | None = None
         self.panel: Any = None
 
     def initProcessing(self) -> None:
@@ -36,6 +38,9 @@ class LandtracePlugin:
         self._action.triggered.connect(self._review)
         self._iface.pluginMenu().addAction(self._action)
         self._iface.addToolBarIcon(self._action)
+        self._help = QAction(QIcon(ICON), tr("Landtrace manual"), self._iface.mainWindow())
+        self._help.triggered.connect(lambda: manual.show(manual.CONTENTS))
+        self._iface.pluginHelpMenu().addAction(self._help)
 
     def unload(self) -> None:
         if self.panel is not None:
@@ -48,6 +53,10 @@ class LandtracePlugin:
             self._iface.removeToolBarIcon(self._action)
             self._action.deleteLater()
             self._action = None
+        if self._help is not None:
+            self._iface.pluginHelpMenu().removeAction(self._help)
+            self._help.deleteLater()
+            self._help = None
         if self._provider is not None:
             present(QgsApplication.processingRegistry()).removeProvider(self._provider)
             self._provider = None

@@ -11,6 +11,7 @@ from .algorithms.apply import Apply
 from .algorithms.assess import Assess
 from .algorithms.base import ICON
 from .algorithms.compare import Compare
+from .algorithms.demo import Demo
 from .algorithms.segment import SegmentDino, SegmentMFPINet, SegmentMSNet, SegmentOnnx
 from .algorithms.setup import Setup
 from .algorithms.train import Train
@@ -29,6 +30,7 @@ ALGORITHMS = (
     Apply,
     Train,
     Assess,
+    Demo,
     Setup,
 )
 

@@ -27,6 +27,7 @@ COUNTS = {
 
 class Apply(Algorithm):
     OPTIONS = options.OutputOptions
+    PAGE = "changes"
 
     def name(self) -> str:
         return "apply"

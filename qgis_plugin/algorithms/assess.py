@@ -31,6 +31,7 @@ SIDES = ("PREDICTION", "REFERENCE")
 
 class Assess(Algorithm):
     OPTIONS = options.AssessOptions
+    PAGE = "accuracy"
 
     def name(self) -> str:
         return "assess"

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from qgis.core import (
     Qgis,
+    QgsApplication,
     QgsGeometry,
     QgsProcessingAlgorithm,
     QgsProcessingContext,
@@ -21,28 +22,42 @@ from qgis.core import (
 from qgis.PyQt.QtCore import QCoreApplication, QThread
 from qgis.PyQt.QtGui import QIcon
 
-from ..api import QgsProcessingException
+from .. import manual
+from ..api import QgsProcessingException, present
 from ..client import EngineError, run_job
 from ..handover.rasters import RasterInput
 from ..handover.results import VectorDestination
 from ..handover.vectors import Area, VectorInput
+from ..messages import FILE_FLAGS, Control, Wording
 from ..settings import engine_environment, engine_python
 from ..shared import FOLDER, options, tr, version
 from .parameters import POLYGONS, parameter_for, value_of
 
 ICON = str(FOLDER / "icon.svg")
 Parameters = dict[str, Any]
+JOBS = (
+    options.SegmentOptions,
+    options.VectoriseOptions,
+    options.CompareOptions,
+    options.AssessOptions,
+    options.TrainOptions,
+)
+FLAGS = {*FILE_FLAGS, *(options.flag_of(name) for job in JOBS for name, _, _ in job.described())}
 
 
 class Relay:
-    """Passes the engine's news to Processing."""
+    """Passes the engine's news to Processing, through `wording`."""
 
-    def __init__(self, algorithm: "Algorithm", feedback: QgsProcessingFeedback) -> None:
-        self._algorithm, self._feedback, self._stage = algorithm, feedback, ""
+    def __init__(
+        self, feedback: QgsProcessingFeedback, wording: Callable[[str], str] = str
+    ) -> None:
+        self._feedback = feedback
+        self._wording = wording
+        self._stage = ""
 
     def log(self, text: str, warning: bool) -> None:
         push = self._feedback.pushWarning if warning else self._feedback.pushInfo
-        push(self._algorithm.in_own_words(text))
+        push(self._wording(text))
 
     def progress(self, stage: str, fraction: float) -> None:
         if stage != self._stage:
@@ -58,10 +73,16 @@ class Relay:
 
 
 class Algorithm(QgsProcessingAlgorithm):
-    """`OPTIONS` become parameters. `FLAGS` names the parameters of the engine's other flags."""
+    """`OPTIONS` become parameters, and the Help button opens the manual's `PAGE`.
+
+    A flag in the engine's messages stands for the parameter of its name, or the one in `RENAMED`.
+    With no such parameter, `ELSEWHERE` may say where in QGIS the same is done.
+    """
 
     OPTIONS: ClassVar[type[options.Options]] = options.Options
-    FLAGS: ClassVar[Mapping[str, str]] = {"--aoi": "MASK"}
+    PAGE: ClassVar[str]
+    RENAMED: ClassVar[Mapping[str, str]] = {"--aoi": "MASK", "--vectors": "BUILDINGS"}
+    ELSEWHERE: ClassVar[Mapping[str, str]] = {"--crs": "Raster > Projections > Assign Projection"}
 
     def createInstance(self) -> "Algorithm":
         return type(self)()
@@ -71,6 +92,9 @@ class Algorithm(QgsProcessingAlgorithm):
 
     def svgIconPath(self) -> str:
         return ICON
+
+    def helpUrl(self) -> str:
+        return manual.url_of(self.PAGE)
 
     def add(
         self, parameter: QgsProcessingParameterDefinition, help: str, *, advanced: bool = False
@@ -137,7 +161,7 @@ class Algorithm(QgsProcessingAlgorithm):
             extent = self.parameterAsExtent(parameters, "EXTENT", context)
             crs = self.parameterAsExtentCrs(parameters, "EXTENT", context)
             found.append(
-                Area("EXTENT", [] if extent.isEmpty() else [QgsGeometry.fromRect(extent)], crs)
+                Area(tr("Extent"), [] if extent.isEmpty() else [QgsGeometry.fromRect(extent)], crs)
             )
         return found
 
@@ -189,7 +213,7 @@ class Algorithm(QgsProcessingAlgorithm):
         except EngineError as error:
             if error.details:
                 feedback.pushConsoleInfo(error.details)
-            text = self.in_own_words(str(error))
+            text = str(error)
             if error.kind == "Unusable":
                 text += " " + tr(
                     "In the Toolbox, run Landtrace > Install or check the engine (landtrace:setup)."
@@ -213,17 +237,33 @@ class Algorithm(QgsProcessingAlgorithm):
         python = python or engine_python()
         if python is None:
             raise EngineError(tr("The Landtrace engine is not installed yet."), "Unusable")
-        return run_job(
-            python, engine_environment(), version(), verb, arguments, Relay(self, feedback)
-        )
+        wording = Wording(self.controls(), arguments)
+        try:
+            return run_job(
+                python, engine_environment(), version(), verb, arguments, Relay(feedback, wording)
+            )
+        except EngineError as error:
+            raise EngineError(wording(str(error)), error.kind, error.details) from None
 
-    def in_own_words(self, text: str) -> str:
-        """A message of the engine's, with parameters in place of its flags."""
+    def label(self, name: str) -> str:
+        """A parameter as a message names it: with its place in the dialog, or else its name."""
+        definition = present(self.parameterDefinition(name))
+        label = re.sub(r" \(.*", "", definition.description())
+        if QgsApplication.platform() != "desktop":
+            return f'"{label}" ({name})'
+        if definition.flags() & Qgis.ProcessingParameterFlag.Advanced:
+            return tr('"{0}" (in Advanced Parameters)').format(label)
+        return f'"{label}"'
 
-        def parameter(match: re.Match[str]) -> str:
-            name = self.FLAGS.get(match[0], match[0][2:].upper().replace("-", "_"))
-            definition = self.parameterDefinition(name)
-            label = definition and re.sub(r" \(.*", "", definition.description())
-            return f'"{label}" ({name})' if label else match[0]
-
-        return re.sub(r"(?<![^\s(])--[a-z]+(?:-[a-z]+)*\b", parameter, text)
+    def controls(self) -> dict[str, Control | None]:
+        """What each of the engine's flags is in this dialog."""
+        controls: dict[str, Control | None] = {}
+        for flag in FLAGS:
+            name = self.RENAMED.get(flag, flag[2:].upper().replace("-", "_"))
+            if definition := self.parameterDefinition(name):
+                controls[flag] = Control(self.label(name), definition.type() == "boolean")
+            else:
+                controls[flag] = (
+                    Control(tr(self.ELSEWHERE[flag])) if flag in self.ELSEWHERE else None
+                )
+        return controls

@@ -29,6 +29,7 @@ COUNTS = ("new", "missing", "changed", "unchanged")
 
 class Compare(Algorithm):
     OPTIONS = options.CompareOptions
+    PAGE = "changes"
 
     def name(self) -> str:
         return "compare"

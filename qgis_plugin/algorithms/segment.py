@@ -27,6 +27,7 @@ KINDS = {"BUILDINGS": "building", "WATER": "water"}
 
 class Segment(Algorithm):
     OPTIONS = options.SegmentOptions
+    PAGE = "mapping"
     NETWORK: ClassVar[str]
 
     def name(self) -> str:
@@ -131,7 +132,9 @@ class Segment(Algorithm):
         }
         if not (vectors or any(rasters.values())):
             raise QgsProcessingException(
-                tr("Every output is skipped. Give one, such as Classes (OUTPUT) or BUILDINGS.")
+                tr("Every output is skipped. Give one, such as {0} or {1}.").format(
+                    self.label("OUTPUT"), self.label("BUILDINGS")
+                )
             )
         classes = rasters["OUTPUT"] or QgsProcessingUtils.generateTempFilename("map.tif", context)
         arguments = self._raster.options | self.option_values(parameters, context)
@@ -160,7 +163,9 @@ class Segment(Algorithm):
         name = self.parameterAsString(parameters, "TRAINED", context) if listed else ""
         if file and name:
             raise QgsProcessingException(
-                tr("Both {0} (TRAINED) and {1} (MODEL) are given. Choose one.").format(name, file)
+                tr("Both {0} and {1} are given. Choose one.").format(
+                    self.label("TRAINED"), self.label("MODEL")
+                )
             )
         if name:
             return str(library.model_path(name))
@@ -220,6 +225,7 @@ class SegmentDino(Segment):
 
 class SegmentOnnx(Segment):
     NETWORK = "onnx"
+    PAGE = "onnx"
 
     def displayName(self) -> str:
         return tr("Map with an ONNX model")

@@ -1,7 +1,8 @@
 """landtrace:setup."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from qgis.core import (
     Qgis,
@@ -22,6 +23,12 @@ DIRECTORY = Qgis.ProcessingFileParameterBehavior.Folder
 
 
 class Setup(Algorithm):
+    PAGE = "install"
+    ELSEWHERE: ClassVar[Mapping[str, str]] = {
+        "--device": 'a Map dialog\'s "Device"',
+        "--precision": 'a Map dialog\'s "Precision"',
+    }
+
     def name(self) -> str:
         return "setup"
 
@@ -141,7 +148,7 @@ class Setup(Algorithm):
             else folder_of(Path(settings.installed_python())) or default_folder()
         )
         environment = settings.engine_environment()
-        log = SetupLog(Relay(self, feedback), environment)
+        log = SetupLog(Relay(feedback), environment)
         installer = Installer(
             target.absolute(), environment, log, torch, Path(wheels) if wheels else None
         )

@@ -35,7 +35,7 @@ NAMED_LAYERS = {"BUILDINGS": "building=", "WATER": "water=", "LABELS": ""}
 
 class Train(Algorithm):
     OPTIONS = options.TrainOptions
-    FLAGS = {"--aoi": "MASK", "--from": "FROM"}  # noqa: RUF012
+    PAGE = "training"
 
     def name(self) -> str:
         return "train"
@@ -167,9 +167,8 @@ class Train(Algorithm):
         self._areas = self.areas(parameters, context)
         if not (self._image and (self._labels or self._mask)) and not parameters.get("DATA"):
             raise QgsProcessingException(
-                tr(
-                    "Give imagery (INPUT) and labels (BUILDINGS, WATER or LABELS), or a"
-                    " data set (DATA)."
+                tr("Give {0} with {1}, {2} or {3}; or else {4}.").format(
+                    *map(self.label, ("INPUT", *NAMED_LAYERS, "DATA"))
                 )
             )
 

@@ -17,6 +17,7 @@ from .reading import with_rasters
 
 class Vectorise(Algorithm):
     OPTIONS = options.VectoriseOptions
+    PAGE = "polygons"
 
     def name(self) -> str:
         return "vectorise"

@@ -132,8 +132,7 @@ class RasterInput:
         if extent is None and not self.has_grid:
             raise QgsProcessingException(
                 tr(
-                    "{0} is a web layer with no pixels of its own. Give an extent (EXTENT)"
-                    " or a mask (MASK)."
+                    "{0} is a web layer with no pixels of its own. Give an extent or a mask."
                 ).format(self.name)
             )
         wanted = whole if extent is None else extent.intersect(whole)

@@ -23,25 +23,31 @@ from ..shared import legend, style
 
 RASTER_OPACITY = 0.35
 Classes = Sequence[dict[str, Any]]
+Styler = Callable[[Any], None]
 
 
-class _Styler(QgsProcessingLayerPostProcessorInterface):
-    """The context takes the C++ object only, so each styler is kept alive here."""
+class _PostProcessor(QgsProcessingLayerPostProcessorInterface):
+    """The context takes the C++ object only, so each of these is kept alive here."""
 
-    waiting: "list[_Styler]" = []  # noqa: RUF012
+    waiting: "list[_PostProcessor]" = []  # noqa: RUF012
 
-    def __init__(self, apply: Callable[[Any], None]) -> None:
+    def __init__(self, styler: Styler | None, hidden: bool = False) -> None:
         super().__init__()
-        self._apply = apply
+        self._styler = styler
+        self._hidden = hidden
         self.waiting.append(self)
 
     def postProcessLayer(self, layer: Any, context: QgsProcessingContext, feedback: Any) -> None:
-        self._apply(layer)
-        layer.triggerRepaint()
+        if self._styler:
+            self._styler(layer)
+            layer.triggerRepaint()
+        project = context.project()
+        if self._hidden and project and (node := present(project.layerTreeRoot()).findLayer(layer)):
+            node.setItemVisibilityChecked(False)
 
 
-def show_classes(context: QgsProcessingContext, path: str, classes: Classes) -> None:
-    """Give a class raster a legend of names, and let the photo show through it."""
+def class_styler(classes: Classes) -> Styler:
+    """Gives a class raster a legend of names, and lets the photo show through it."""
 
     def apply(layer: QgsRasterLayer) -> None:
         entries = []
@@ -51,8 +57,39 @@ def show_classes(context: QgsProcessingContext, path: str, classes: Classes) -> 
         layer.setRenderer(QgsPalettedRasterRenderer(layer.dataProvider(), 1, entries))
         layer.setOpacity(RASTER_OPACITY)
 
+    return apply
+
+
+def polygon_styler(classes: Classes, field: str) -> Styler:
+    """Colours polygons by the class that `field` names."""
+    qml = style.polygon_style([legend.LandClass(**entry) for entry in classes], field)
+
+    def apply(layer: QgsMapLayer) -> None:
+        document = QDomDocument()
+        document.setContent(qml)
+        layer.importNamedStyle(document, QgsMapLayer.StyleCategory.Symbology)
+
+    return apply
+
+
+def show_classes(context: QgsProcessingContext, path: str, classes: Classes) -> None:
+    """Style a class raster, if Processing is to load it."""
     if context.willLoadLayerOnCompletion(path):
-        _style_on_loading(context, path, apply, order=1)
+        _style_on_loading(context, path, class_styler(classes), order=1)
+
+
+def add_to_map(
+    context: QgsProcessingContext,
+    source: str,
+    details: QgsProcessingContext.LayerDetails,
+    styler: Styler | None,
+    *,
+    hidden: bool,
+) -> None:
+    """Have a layer loaded that is no parameter's destination, under the name in `details`."""
+    details.forceName = True
+    context.addLayerToLoadOnCompletion(source, details)
+    context.layerToLoadOnCompletionDetails(source).setPostProcessor(_PostProcessor(styler, hidden))
 
 
 def split_destination(destination: str, layer: str) -> tuple[str, str]:
@@ -88,18 +125,10 @@ class VectorDestination:
             layers = present(QgsProviderRegistry.instance()).querySublayers(source)
             if sum(layer.name() != "layer_styles" for layer in layers) > 1:
                 source += f"|layername={written['layer']}"
-        qml = style.polygon_style(
-            [legend.LandClass(**entry) for entry in written["classes"]], field
-        )
-
-        def apply(layer: QgsMapLayer) -> None:
-            document = QDomDocument()
-            document.setContent(qml)
-            layer.importNamedStyle(document, QgsMapLayer.StyleCategory.Symbology)
-
         if self._details is not None:
             self._context.addLayerToLoadOnCompletion(source, self._details)
-            _style_on_loading(self._context, source, apply, order=2)
+            styler = polygon_styler(written["classes"], field)
+            _style_on_loading(self._context, source, styler, order=2)
         return source
 
 
@@ -118,8 +147,8 @@ def layers_in(path: str, name: str, context: QgsProcessingContext) -> list[QgsVe
 
 
 def _style_on_loading(
-    context: QgsProcessingContext, source: str, apply: Callable[[Any], None], order: int
+    context: QgsProcessingContext, source: str, styler: Styler, order: int
 ) -> None:
     details = context.layerToLoadOnCompletionDetails(source)
     details.layerSortKey = order
-    details.setPostProcessor(_Styler(apply))
+    details.setPostProcessor(_PostProcessor(styler))

@@ -17,6 +17,7 @@ from qgis.PyQt.QtWidgets import (
     QWidget,
 )
 
+from .. import manual
 from ..api import present
 from ..shared import style, tr
 from .improve import Improver
@@ -87,6 +88,10 @@ class ReviewPanel(QgsDockWidget):
         for widget in (self.tally, self.apply_button, self.improver, self.news):
             column.addWidget(widget)
         column.addStretch()
+        help_button = QPushButton(tr("Help"))
+        help_button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        help_button.clicked.connect(lambda: manual.show("register"))
+        column.addWidget(help_button, alignment=Qt.AlignmentFlag.AlignRight)
         self.setWidget(body)
 
     def eventFilter(self, watched: QObject, event: Any) -> bool:

@@ -56,6 +56,7 @@ def test_every_option_is_a_parameter_with_help(qgis):
         "assess",
         "compare",
         "apply",
+        "demo",
         "setup",
     }
     assert all(text and icon and all(helps.values()) for text, icon, helps in described.values())
@@ -63,6 +64,7 @@ def test_every_option_is_a_parameter_with_help(qgis):
         "INPUT",
         "MODEL",
         "TRAINED",
+        "SPLIT_BY",
         "EXTENT",
         "MASK",
         "OUTPUT",

@@ -11,11 +11,14 @@ from PIL import Image, ImageDraw, PngImagePlugin
 from landtrace.core.ownership import DRAWN
 from landtrace.core.progress import Progress, silent
 from landtrace.core.staging import Staging
+from landtrace.jobs.demo_register import write_register
 from landtrace.jobs.segment import Segmentation, segment
+from landtrace.jobs.vectorise import vectorise
 from landtrace.jobs.verb import verb
 from landtrace.options import OutputOptions
 from landtrace.raster.source import Source
-from landtrace.synthetic import write_town
+from landtrace.synthetic import BUILDING, WATER, write_town
+from landtrace.vector.io.layers import VectorOutput, WrittenLayer
 from landtrace.vector.io.read import read_polygons
 
 CAPTION = f"Synthetic town, {DRAWN}: not real imagery"
@@ -23,15 +26,23 @@ CAPTION = f"Synthetic town, {DRAWN}: not real imagery"
 
 @dataclass(frozen=True)
 class Demo:
-    """What `demo` wrote."""
+    """What `demo` wrote. `outlines` are the `truth` as polygons; the `register` is out of date."""
 
     image: Path
     truth: Path
     preview: Path
     map: Segmentation
+    outlines: WrittenLayer
+    register: WrittenLayer
 
     def summary(self) -> str:
-        return f"{self.image}: a synthetic town\n{self.preview}: a preview\n{self.map.summary()}"
+        return (
+            f"{self.image}: a synthetic town\n"
+            f"{self.outlines.path}: its true outlines\n"
+            f"{self.register.path}: its out-of-date building register\n"
+            f"{self.preview}: a preview\n"
+            f"{self.map.summary()}"
+        )
 
 
 @verb(OutputOptions)
@@ -45,7 +56,7 @@ def demo(
     """Draw a synthetic town, map it, and draw a preview of the polygons.
 
     Args:
-        folder: Where to leave the photo, its truth, the class raster, the polygons and the preview.
+        folder: Where to leave the photo, its truth, a building register, the map and the preview.
         model: A starter's name, or a `.safetensors` or `.onnx` file.
         progress: Called with a stage's name and the fraction of it that is done.
 
@@ -72,6 +83,7 @@ def demo(
             write_town(drafts[0], drafts[1])
             with rasterio.open(drafts[1], "r+") as classes:
                 classes.update_tags(TIFFTAG_IMAGEDESCRIPTION=f"The truth of a town {DRAWN}")
+        outlines, register = _write_records(image, truth, overwrite)
         result = segment(
             image,
             folder / "classes.tif",
@@ -83,7 +95,24 @@ def demo(
         text = PngImagePlugin.PngInfo()
         text.add_text("Description", CAPTION)
         _preview(image, result).save(preview_draft, pnginfo=text)
-    return Demo(image, truth, preview, result)
+    return Demo(image, truth, preview, result, outlines, register)
+
+
+def _write_records(image: Path, truth: Path, overwrite: bool) -> tuple[WrittenLayer, WrittenLayer]:
+    """The truth as polygons, and a register that differs from it."""
+    (outlines,) = vectorise(
+        truth,
+        [VectorOutput(truth.with_suffix(".gpkg"), "truth")],
+        imagery=image,
+        classes={BUILDING: "building", WATER: "water"},
+        overwrite=overwrite,
+    ).layers
+    polygons = read_polygons(outlines.path)
+    buildings = polygons.geometries[polygons.columns["class"] == "building"]
+    with Source(truth) as source:
+        grid = source.grid()
+    path = truth.with_name("synthetic_register.gpkg")
+    return outlines, write_register(path, buildings, grid, overwrite)
 
 
 def _preview(image: Path, result: Segmentation) -> Image.Image:
