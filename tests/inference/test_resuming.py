@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 from unittest import mock
 
@@ -28,6 +27,7 @@ from tests.scenes import (
     wait_until,
     write,
 )
+from tests.windows.console import OWN_CONSOLE, press_ctrl_c
 
 OPTIONS = ["--model", "msnet", "--block-size", "256", "--tile-size", "256", "--overwrite"]
 
@@ -62,7 +62,10 @@ def arguments(scene, folder):
 
 def started(scene, folder, *more, blocks=3):
     process = subprocess.Popen(
-        [*COMMAND, *arguments(scene, folder), *more], stderr=subprocess.PIPE, text=True
+        [*COMMAND, *arguments(scene, folder), *more],
+        stderr=subprocess.PIPE,
+        text=True,
+        creationflags=OWN_CONSOLE,
     )
     wait_until(
         lambda: process.poll() is not None or len(list(folder.glob("*-work/*/*.block"))) >= blocks
@@ -81,14 +84,23 @@ def assert_same_outputs(folder, scene):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", ["SIGINT", "SIGKILL", "SIGTERM"])
-def test_a_stopped_job_spares_the_earlier_output_and_goes_on_when_run_again(how, scene, tmp_path):
+@pytest.mark.parametrize(
+    ("stop", "code"),
+    [
+        (press_ctrl_c, 130),
+        (subprocess.Popen.kill, 1 if psutil.WINDOWS else -9),
+        (subprocess.Popen.terminate, 1 if psutil.WINDOWS else 130),
+    ],
+)
+def test_a_stopped_job_spares_the_earlier_output_and_goes_on_when_run_again(
+    stop, code, scene, tmp_path
+):
     (tmp_path / "map.tif").write_bytes(b"earlier")
     process = started(scene, tmp_path)
     children = psutil.Process(process.pid).children(recursive=True)
-    process.send_signal(getattr(signal, how))
+    stop(process)
     said = process.communicate()[1]
-    assert process.returncode == (-9 if how == "SIGKILL" else 130) and "Traceback" not in said
+    assert process.returncode == code and "Traceback" not in said
     assert not [child for child in children if child.is_running()]
     assert (tmp_path / "map.tif").read_bytes() == b"earlier" and not (
         tmp_path / "map.gpkg"
@@ -100,10 +112,14 @@ def test_a_stopped_job_spares_the_earlier_output_and_goes_on_when_run_again(how,
 @pytest.mark.slow
 def test_a_second_run_on_one_output_is_refused_and_the_first_is_unharmed(scene, tmp_path):
     first = started(scene, tmp_path, blocks=1)
-    first.send_signal(signal.SIGSTOP)
+    launcher = psutil.Process(first.pid)
+    processes = [launcher, *launcher.children(recursive=True)]
+    for process in processes:
+        process.suspend()
     with pytest.raises(landtrace.InputError, match="Another run is writing"):
         landtrace.segment(scene / "town.tif", tmp_path / "map.tif", model="msnet")
-    first.send_signal(signal.SIGCONT)
+    for process in processes:
+        process.resume()
     first.communicate()
     assert_same_outputs(tmp_path, scene)
 

@@ -1,5 +1,6 @@
 """What reaches the network from users' labels and the papers' data sets."""
 
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -238,9 +239,8 @@ def test_the_real_formats_are_read(data, tmp_path):
     assert "building" in labels.classes and set(np.unique(coded)) == {0, 2, 3} and (coded < 6).all()
     for folder in ("images", "masks"):
         (tmp_path / folder).mkdir()
-        (tmp_path / folder / "N-33-60-D-c-4-2.tif").symlink_to(
-            data / "formats/landcoverai_mask_N-33-60-D-c-4-2.tif"
-        )
-    (tmp_path / "val.txt").symlink_to(data / "formats/landcoverai_val.txt")
+        mask = data / "formats/landcoverai_mask_N-33-60-D-c-4-2.tif"
+        shutil.copyfile(mask, tmp_path / folder / "N-33-60-D-c-4-2.tif")
+    shutil.copyfile(data / "formats/landcoverai_val.txt", tmp_path / "val.txt")
     (example,) = open_dataset(tmp_path, TrainOptions()).examples
     assert [box.shape for box in example.splits["val"]] == [(512, 512)] * 8

@@ -1,6 +1,5 @@
 import csv
 import json
-import signal
 import subprocess
 import sys
 
@@ -26,6 +25,7 @@ from tests.scenes import (
     wait_until,
     write,
 )
+from tests.windows.console import OWN_CONSOLE, press_ctrl_c
 
 TINY = [
     "model.settings.width=0.125",
@@ -129,9 +129,11 @@ def test_ctrl_c_keeps_the_best_model_so_far(folder, tmp_path):
         "--set",
         "validation.times=1000",
     ]
-    process = subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [*COMMAND, *arguments], stderr=subprocess.DEVNULL, creationflags=OWN_CONSOLE
+    )
     wait_until(lambda: list(tmp_path.glob("*-work/*/best.safetensors")))
-    process.send_signal(signal.SIGINT)
+    press_ctrl_c(process)
     assert process.wait() == 130
     assert landtrace.info(tmp_path / "m.safetensors").scores["miou"] > 0
 
