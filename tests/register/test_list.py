@@ -16,7 +16,7 @@ from landtrace.style import polygon_style
 from landtrace.vector.io.write import Layer, VectorFile
 from tests.accuracy.test_compare import house
 from tests.register.street import EXTENDED, REGISTER, by_status, compare, decide, edit, rows
-from tests.scenes import painted, write, write_polygons
+from tests.scenes import on_map, painted, write, write_polygons
 
 
 def test_a_changed_row_has_both_outlines_its_areas_and_the_registers_fields():
@@ -114,3 +114,17 @@ def test_nothing_is_missing_that_mapping_left_out_for_its_size():
     write_polygons("register.gpkg", [house(10, 10), house(40, 10, 6, 6), house(70, 10)])
     landtrace.compare("large.gpkg", "register.gpkg", "changes.gpkg")
     assert [row["register_id"] for row in rows() if row["status"] == "missing"] == [3]
+
+
+@pytest.mark.parametrize("name", ["found.gpkg", "found.fgb"])
+@pytest.mark.parametrize(("min_area", "missing"), [(4, {2, 3}), (50, {3})])
+def test_compare_knows_the_least_area_that_a_map_was_made_with(name, min_area, missing):
+    classes = np.zeros((128, 256), np.uint8)
+    classes[20:40, 20:50] = 1
+    landtrace.vectorise(write("map.tif", classes), name, classes="1=building", min_area=min_area)
+    standing = shapely.box(20, 20, 50, 40)
+    of_36_m2 = shapely.box(80, 20, 92, 32)
+    of_100_m2 = shapely.box(140, 20, 160, 40)
+    write_polygons("register.gpkg", [on_map(s) for s in (standing, of_36_m2, of_100_m2)])
+    landtrace.compare(name, "register.gpkg", "changes.gpkg")
+    assert {row["register_id"] for row in rows() if row["status"] == "missing"} == missing
