@@ -47,6 +47,8 @@ class DinoNet(Network):
             raise ValueError(f"unknown encoder {encoder!r}; expected one of {', '.join(VARIANTS)}")
         create: Any = timm.create_model  # its result has attributes that nn.Module does not declare
         self.vit = create(VARIANTS[encoder], in_chans=bands, num_classes=0, weight_init="skip")
+        nn.init.normal_(self.vit.pos_embed, std=0.02)  # "skip" is quick, but leaves these two empty
+        nn.init.zeros_(self.vit.cls_token)
         self.vit.norm = nn.Identity()
         if frozen_encoder:
             for name, parameter in self.vit.named_parameters():
