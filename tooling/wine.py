@@ -18,6 +18,8 @@ HOME = CACHE / "wine"
 PREFIX = HOME / "prefix"
 BUNDLE = HOME / "bundle"
 DRIVE_D = HOME / "d"
+SHARE = r"\\office\maps"
+"""Wine keeps it in a folder of the prefix."""
 ENGINE = r"C:\Données de José\Landtrace"
 LINKER = "x86_64-w64-mingw32-ld"
 DEBIAN_PACKAGES = ("wine", "wine64", "binutils-mingw-w64-x86-64")
@@ -74,10 +76,10 @@ def _fit_to_wine(python: Path) -> None:
 def _make_prefix() -> None:
     random = PREFIX / "drive_c/windows/system32/bcryptprimitives.dll"
     done = PREFIX / "landtrace-ready"
-    if done.exists():
-        return
-    with _server():
-        _wine("winecfg", "-v", "win10")
+    if not done.exists():
+        with _server():
+            _wine("winecfg", "-v", "win10")
+    PREFIX.joinpath("dosdevices/unc", *SHARE.split("\\")).mkdir(parents=True, exist_ok=True)
     DRIVE_D.mkdir(exist_ok=True)
     (PREFIX / "dosdevices/d:").unlink(missing_ok=True)
     (PREFIX / "dosdevices/d:").symlink_to(DRIVE_D)
@@ -112,6 +114,7 @@ def _environment() -> dict[str, str]:
         "WINEPREFIX": str(PREFIX),
         "WINEDEBUG": "-all",
         "WINEDLLOVERRIDES": f"{MICROSOFTS}=n,b;winedbg.exe,mscoree,mshtml=d",
+        "LANDTRACE_SHARE": SHARE,
         "PYTHONIOENCODING": "utf-8",
         "KMP_AFFINITY": "disabled",
     }

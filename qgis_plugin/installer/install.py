@@ -22,6 +22,7 @@ BUNDLED_PYTHON = "python"
 BUNDLED_WEIGHTS = "hub"
 """These two folders of an offline bundle are copied, under the same names."""
 CACHE = "cache"
+COPIED_SOURCE = "source"
 FETCHED_PYTHON = "pythons"
 _ENVIRONMENT = ("bin", "Scripts", "lib", "Lib", "lib64", "include", "share", "pyvenv.cfg")
 
@@ -91,7 +92,8 @@ class Installer:
                 self._uv("venv", "--allow-existing", *self._base_python(), self.folder)
             require_visual_cpp(python, self.environment)
             self.log.step(f"Installing the packages, with the {build} build of torch")
-            project = f"landtrace[{','.join(extras)}] @ {source.as_uri()}"
+            local = source if editable else self._off_the_network(source)
+            project = f"landtrace[{','.join(extras)}] @ {local.as_uri()}"
             requirement = ["--editable", project] if editable else [project]
             self._install_packages(requirement, pins_for(build, lock), build)
             if self._bundles(BUNDLED_WEIGHTS):
@@ -103,7 +105,8 @@ class Installer:
                 f"Cannot write to {self.folder}: {error.strerror or error}. Choose another folder,"
                 " or close other QGIS windows if they are using this one."
             ) from error
-        shutil.rmtree(self.folder / CACHE, ignore_errors=True)
+        for name in (CACHE, COPIED_SOURCE):
+            shutil.rmtree(self.folder / name, ignore_errors=True)
         return python
 
     @property
@@ -164,6 +167,15 @@ class Installer:
         target = self.folder / name
         source = Path(self.wheels or "", name)
         shutil.copytree(source, target, copy_function=shutil.copyfile, dirs_exist_ok=True)
+
+    def _off_the_network(self, source: Path) -> Path:
+        """A copy of a project that is on a share, from whose URL uv would drop the server."""
+        if not source.drive.startswith("\\\\"):
+            return source
+        copy = self.folder / COPIED_SOURCE
+        _remove(copy)
+        shutil.copytree(source, copy, copy_function=shutil.copyfile)
+        return copy
 
     def _install_packages(self, requirement: list[str], pins: list[str], build: str) -> None:
         constraints = self.folder / "pins.txt"
