@@ -36,10 +36,12 @@ def test_fill_of_any_colour_is_nodata(place, colour, tmp_path):
     assert np.array_equal(seen(path)[1], ~PLACES[place])
 
 
+@pytest.mark.parametrize("quality", [75, 90])
 @pytest.mark.parametrize("colour", COLOURS)
-def test_fill_with_jpeg_noise_is_nodata(colour, tmp_path):
+def test_fill_with_jpeg_noise_is_nodata(colour, quality, tmp_path):
     hole = PLACES["round hole"]
-    path = write(tmp_path / "a.tif", filled(town_pixels(), hole, COLOURS[colour]), **JPEG)
+    pixels = filled(town_pixels(), hole, COLOURS[colour])
+    path = write(tmp_path / "a.tif", pixels, jpeg_quality=quality, **JPEG)
     valid = seen(path)[1]
     assert not valid[ndimage.binary_erosion(hole, iterations=16)].any()
     assert valid[hole].mean() < 0.03

@@ -36,8 +36,8 @@ LEAST_PIXELS = 8192
 """Anything smaller may be a roof or its shadow."""
 WIDE_CELLS = 512
 """No roof is perfectly even over so many cells."""
-GREY_SHARPNESS = 0.5
-"""Grey lies amid the colours around it, so its step is small against their noise."""
+COLOUR_SHARPNESS = 0.5
+"""JPEG keeps colour coarsely, so a step that is mostly one of colour is only this sharp."""
 LEAST_BORDER = 128
 """The pixels of an edge that it takes to judge it."""
 SPREAD = 4 * CELL
@@ -159,12 +159,9 @@ class Fill:
         if area.cut:
             return area, "fill"
         # Resampling and JPEG's coarse colour blur a step. Colours that no ground has allow for it.
-        if self._colours.is_vivid(colour):
+        if self._colours.is_vivid(colour) or self._colours.is_mid_grey(colour):
             area = flat_area(distance, core, valid, blur=2)
-            return area, "fill" if area.cut else "ground"
-        if self._colours.is_mid_grey(colour):
-            area = flat_area(distance, core, valid, blur=1)
-            return area, "fill" if area.sharpness >= GREY_SHARPNESS else "ground"
+            return area, "fill" if area.sharpness >= COLOUR_SHARPNESS else "ground"
         if self._colours.is_pure(colour):  # or else a clipped roof in a sharp photograph
             area = flat_area(distance, core, valid, blur=1)
             return area, "blurred" if area.cut else "ground"
