@@ -77,10 +77,10 @@ def test_a_failure_after_the_first_layer_changes_nothing(raster, tmp_path, monke
     landtrace.vectorise(raster, tmp_path / "v.gpkg", **CLASSES)
     before, set_style = (tmp_path / "v.gpkg").read_bytes(), writing.geopackage.set_style
 
-    def fail_on_water(path, layer, qml):
+    def fail_on_water(path, layer, *style):
         if layer == "water":
             raise sqlite3.OperationalError("database or disk is full")
-        set_style(path, layer, qml)
+        set_style(path, layer, *style)
 
     monkeypatch.setattr(writing.geopackage, "set_style", fail_on_water)
     with pytest.raises(landtrace.LandtraceError, match="disk is full"):
