@@ -1,9 +1,9 @@
 """The Processing provider."""
 
+from importlib import import_module
 from typing import Any
 
 from processing.core.ProcessingConfig import ProcessingConfig, Setting
-from qgis import core
 from qgis.core import QgsProcessingProvider
 from qgis.PyQt.QtGui import QIcon
 
@@ -73,7 +73,7 @@ class LandtraceProvider(QgsProcessingProvider):
 
     def supportedOutputRasterLayerFormatAndExtensions(self) -> list[Any]:
         """QGIS 4 asks this, and no longer for the extensions alone."""
-        return raster_formats(core)
+        return raster_formats(import_module("qgis.core"))
 
     def supportedOutputVectorLayerExtensions(self) -> list[str]:
         return ["gpkg", "fgb", "geojson", "shp"]

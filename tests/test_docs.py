@@ -44,7 +44,7 @@ def town(tmp_path_factory):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("first-map.md", "polygons.md")))
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("scripting.md", "polygons.md")))
         for name, text in sorted(PAGES.items())
         if any("landtrace " in block for block in blocks(text, "sh"))
     ],
@@ -86,8 +86,8 @@ def test_the_command_reference_has_every_option_and_no_other():
         )
 
 
-def test_the_training_page_has_every_recipe_key_and_architecture(tmp_path):
-    text = PAGES["training.md"]
+def test_the_manual_has_every_recipe_key_and_architecture(tmp_path):
+    text = PAGES["reference.md"]
     keys = {
         f"{table.name}.{key.name}"
         for table in dataclasses.fields(Recipe)
@@ -95,7 +95,8 @@ def test_the_training_page_has_every_recipe_key_and_architecture(tmp_path):
     }
     tables = "|".join(table.name for table in dataclasses.fields(Recipe))
     assert set(re.findall(rf"`((?:{tables})\.\w+)`", text)) == keys
-    assert all(f"`{name}`" in text for name in (*recipe_names(), *ARCHITECTURES))
+    assert all(f"`{name}`" in text for name in recipe_names())
+    assert all(f"`{name}`" in PAGES["training.md"] for name in ARCHITECTURES)
     (tmp_path / "r.toml").write_text(blocks(text, "toml")[0])
     assert load_recipe(tmp_path / "r.toml").model.settings == {"cprfm": False}
 

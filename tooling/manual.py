@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 
 DOCS = ROOT / "docs"
 PAGE = Template((Path(__file__).parent / "manual.html").read_text("utf-8"))
-RENAMED = {"README.md": "index.html", "CHANGELOG.md": "changelog.html", "LICENSE": "licence.txt"}
+RENAMED = {
+    ROOT / "README.md": "index.html",
+    ROOT / "CHANGELOG.md": "changelog.html",
+    ROOT / "LICENSE": "licence.txt",
+}
 PACKAGES = ("markdown-it-py", "mdurl")
 
 
@@ -41,7 +45,7 @@ def manual_files() -> dict[str, bytes]:
 def _name_of(source: Path) -> str:
     if source.is_relative_to(DOCS):
         return re.sub(r"\.md$", ".html", source.relative_to(DOCS).as_posix())
-    return RENAMED[source.relative_to(ROOT).as_posix()]
+    return RENAMED[source]
 
 
 def _page(source: Path, menu: dict[str, str]) -> str:
@@ -72,11 +76,16 @@ def _anchor(heading: str) -> str:
 
 
 def _redirect(token: "Token", source: Path) -> None:
-    """Point a link or a picture at the manual's own copy of its file."""
+    """Point a link or a picture at the manual's copy of its file. A link to source is dropped."""
     for attribute in ("href", "src"):
         target, mark, anchor = str(token.attrGet(attribute) or "").partition("#")
-        if target and ":" not in target:
-            token.attrSet(attribute, _name_of((source.parent / target).resolve()) + mark + anchor)
+        if not target or ":" in target:
+            continue
+        path = (source.parent / target).resolve()
+        if path.is_relative_to(DOCS) or path in RENAMED:
+            token.attrSet(attribute, _name_of(path) + mark + anchor)
+        else:
+            del token.attrs[attribute]
 
 
 def _provide_markdown() -> None:

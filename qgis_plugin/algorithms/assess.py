@@ -74,7 +74,7 @@ class Assess(Algorithm):
             QgsProcessingParameterFileDestination(
                 "OUTPUT", tr("Report"), tr("HTML files (*.html)"), optional=True
             ),
-            tr("One page with the scores and a map of the errors."),
+            tr("One page with a plain summary, a map of the errors and the scores."),
         )
         self.addOutput(QgsProcessingOutputNumber("MIOU", tr("Mean IoU")))
         self.addOutput(QgsProcessingOutputString("SCORES", tr("All scores, as JSON")))
@@ -82,6 +82,7 @@ class Assess(Algorithm):
     def read_layers(self, parameters: Parameters, context: QgsProcessingContext) -> None:
         self._rasters: dict[str, RasterInput] = {}
         self._vectors: dict[str, VectorInput] = {}
+        self._names = []
         for name in SIDES:
             layer = self.parameterAsLayer(parameters, name, context)
             if isinstance(layer, QgsRasterLayer):
@@ -97,6 +98,7 @@ class Assess(Algorithm):
                 self._vectors[name.lower()] = VectorInput(layer, value, context)
             else:
                 raise QgsProcessingException(self.invalidSourceError(parameters, name))
+            self._names.append(layer.name())
         self._areas = self.areas(parameters, context)
 
     def process(
@@ -107,6 +109,7 @@ class Assess(Algorithm):
         arguments |= {side: vector.location(context) for side, vector in self._vectors.items()}
         arguments |= {
             "aoi": [a.as_argument() for a in self._areas],
+            "layer_names": self._names,
             "report": report and Path(report).absolute(),
         }
         result = with_rasters(

@@ -33,6 +33,11 @@ def wkt_of(crs: QgsCoordinateReferenceSystem) -> str | None:
     return crs.toWkt(Qgis.CrsWktVariant.Preferred) if crs.isValid() else None
 
 
+def file_stem(layer_name: str) -> str:
+    """For a layer's temporary copy, so that messages and reports show which layer it is."""
+    return "".join(c if c.isalnum() else "_" for c in layer_name)[:60] or "layer"
+
+
 class RasterInput:
     """What is needed of a raster layer, taken on the layer's own thread.
 
@@ -98,7 +103,7 @@ class RasterInput:
         for band in range(1, provider.bandCount() + 1):
             nuller.setNoData(band, provider.userNoDataValues(band))
         self._pipe.insert(1, nuller)
-        path = QgsProcessingUtils.generateTempFilename("layer.tif", context)
+        path = QgsProcessingUtils.generateTempFilename(f"{file_stem(self.name)}.tif", context)
         writer = QgsRasterFileWriter(path)
         watcher = QgsRasterBlockFeedback()
         writer.setMaxTileWidth(2048)

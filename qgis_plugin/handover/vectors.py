@@ -23,7 +23,7 @@ from qgis.PyQt.QtCore import QMetaType
 
 from ..api import QgsProcessingException, present
 from ..shared import style, tr
-from .rasters import wkt_of
+from .rasters import file_stem, wkt_of
 
 _AS_THEY_ARE = Qgis.ProcessingFeatureSourceFlag.SkipGeometryValidityChecks  # the engine repairs
 _READABLE = (".gpkg", ".shp", ".fgb", ".geojson")
@@ -78,8 +78,7 @@ class VectorInput:
 
     def _copy(self, context: QgsProcessingContext, *, with_ids: bool) -> str:
         """`with_ids` puts the feature ids into a field named id, if there is none."""
-        safe = "".join(c if c.isalnum() else "_" for c in self.name)[:60]
-        path = QgsProcessingUtils.generateTempFilename(f"{safe}.gpkg", context)
+        path = QgsProcessingUtils.generateTempFilename(f"{file_stem(self.name)}.gpkg", context)
         fields = QgsFields(self._source.fields())
         numbered = (
             with_ids
@@ -89,13 +88,15 @@ class VectorInput:
         options = QgsVectorFileWriter.SaveVectorOptions()
         options.layerName = self.name
         options.layerOptions = ["FID=landtrace_fid", "SPATIAL_INDEX=NO"]
-        writer = QgsVectorFileWriter.create(
-            path,
-            fields,
-            Qgis.WkbType.Unknown,
-            self._source.sourceCrs(),
-            context.transformContext(),
-            options,
+        writer = present(
+            QgsVectorFileWriter.create(
+                path,
+                fields,
+                Qgis.WkbType.Unknown,
+                self._source.sourceCrs(),
+                context.transformContext(),
+                options,
+            )
         )
         for feature in self._source.getFeatures(QgsFeatureRequest(), _AS_THEY_ARE):
             values = feature.attributes()

@@ -1,6 +1,7 @@
 """What the accuracy report says in words."""
 
 import datetime
+import html
 import re
 
 import numpy as np
@@ -36,9 +37,9 @@ def test_the_report_opens_with_the_title_and_a_plain_summary(tmp_path):
     true = write(tmp_path / "true.tif", houses(20, 60, 100, 140))
     page = report_of(found, true, tmp_path, classes="1=building", title="Lhota <north> & east")
     assert "<h1>Lhota &lt;north&gt; &amp; east</h1>" in page
-    opening = page.partition("</h1>")[2].partition("<table")[0]
-    assert "finds 75% of its area in the reference, and 60% of the mapped area is right" in opening
-    assert "it finds 3 of 4, and shows 2 that the reference does not match" in opening
+    opening = html.unescape(page.partition("</h1>")[2].partition("<table")[0])
+    assert "finds 75% of the reference's building area, and 60% of what it shows" in opening
+    assert "it finds 3 of 4, and shows 2 more with no match" in opening
     facts = facts_of(page)
     assert facts["Model"] == facts["Imagery"] == "not recorded with the map"
     assert facts["CRS"] == "WGS 84 / UTM zone 33N (EPSG:32633)"

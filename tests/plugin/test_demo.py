@@ -22,3 +22,9 @@ def test_the_demo_needs_no_input_and_no_network_and_leaves_a_register_to_update(
     statuses = Counter(features(tmp_path / "changes.gpkg", "changes")[1]["status"])
     assert (statuses["new"], statuses["changed"]) == (standing // 37, standing // 71)
     assert statuses["missing"] >= 3
+
+    sides = {"PREDICTION": made["BUILDINGS"], "REFERENCE": made["TRUTH"]}
+    qgis.run("assess", **sides, TITLE="Žluťá, --crs", OUTPUT=tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "<h1>Žluťá, --crs</h1>" in page and "<td>msnet.safetensors</td>" in page
+    assert str(tmp_path) not in page

@@ -48,20 +48,20 @@ def scale_bar(grid: Grid) -> ScaleBar:
 def summary(classes: Mapping[str, Mapping[str, Any]]) -> dict[str, str]:
     """A few plain sentences for each class that has scores, from `Assessment.classes`."""
     return {
-        name: " ".join([_area_sentence(row), *_object_sentences(row["objects"])])
+        name: " ".join([_area_sentence(name, row), *_object_sentences(row["objects"])])
         for name, row in classes.items()
         if name != BACKGROUND and row["iou"] is not None
     }
 
 
-def _area_sentence(row: Mapping[str, Any]) -> str:
+def _area_sentence(name: str, row: Mapping[str, Any]) -> str:
     if row["recall"] is None:
         return "The reference has none, so all that the map shows of it is false."
     if row["precision"] is None:
         return "The map shows none of what the reference has."
     return (
-        f"The map finds {_percent(row['recall'])} of its area in the reference, and"
-        f" {_percent(row['precision'])} of the mapped area is right."
+        f"The map finds {_percent(row['recall'])} of the reference's {name} area, and"
+        f" {_percent(row['precision'])} of what it shows as {name} is right."
     )
 
 
@@ -70,10 +70,8 @@ def _object_sentences(objects: Mapping[str, Any] | None) -> Iterator[str]:
         return
     found = round(objects["recall"] * objects["reference"])
     unmatched = round((1 - objects["precision"]) * objects["predicted"])
-    yield (
-        f"Counted one by one, it finds {found:,} of {objects['reference']:,},"
-        f" and shows {f'{unmatched:,}' if unmatched else 'none'} that the reference does not match."
-    )
+    others = f"{unmatched:,} more with no match in the reference" if unmatched else "no others"
+    yield f"Counted one by one, it finds {found:,} of {objects['reference']:,}, and shows {others}."
     if objects["position_error_m"] is not None:
         yield f"Matched outlines lie {objects['position_error_m']:.2f} m apart on average."
 

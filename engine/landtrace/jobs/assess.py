@@ -105,6 +105,7 @@ def assess(
     report: str | Path | None = None,
     aoi: AreaOfInterest = None,
     split: str = "test",
+    layer_names: Sequence[str] = (),
     progress: Progress = silent,
     **options: Any,
 ) -> Assessment:
@@ -118,6 +119,7 @@ def assess(
         aoi: The area to score: a vector file as `FILE[:LAYER]`, or a shapely geometry or bounds
             (west, south, east, north) in the prediction's CRS.
         split: The official split of a data set: train, val or test.
+        layer_names: What the report calls the map and the reference, in place of their files.
         progress: Called with a stage's name and the fraction of it that is done.
 
     Returns:
@@ -187,6 +189,7 @@ def assess(
                     facts = _model_sources(found, true, split, images)
                 else:
                     facts = _map_sources(found, true, pair)
+                facts |= zip(("Map", "Reference"), layer_names, strict=False)
                 facts["CRS"] = "; ".join(sorted(systems))
                 facts["Assessed on"] = datetime.date.today().isoformat()
                 facts |= _extent(tally)

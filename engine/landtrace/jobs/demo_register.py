@@ -60,7 +60,7 @@ def _before_extension(building: shapely.Polygon) -> shapely.Polygon:
 
 
 def _demolished(buildings: NDArray[np.object_], grid: Grid) -> list[shapely.Polygon]:
-    """A house in a corner of each street block that has room there."""
+    """A house in a corner of every third street block that has room there."""
     corners = np.array([(box.left + 40, box.top + 36) for box in grid.box.split(CELL, CELL)], float)
     houses = [shapely.box(x - 8, y - 5, x + 8, y + 5) for x, y in grid.to_map(corners)]
-    return [h for h in houses if not shapely.dwithin(buildings, h, CLEARANCE_METRES).any()]
+    return [h for h in houses if not shapely.dwithin(buildings, h, CLEARANCE_METRES).any()][::3]
