@@ -9,7 +9,6 @@ import shapely
 
 import landtrace
 from benchmarks.measure import LANDTRACE, Bench, report, run
-from landtrace.models.card import STARTERS
 
 SCENES = (
     "test/images/pardubice_r1c3.tif",
@@ -27,7 +26,7 @@ def _scores(found: Path, image: Path, **options: Any) -> str:
 def starters(bench: Bench) -> None:
     """Building / water IoU at default settings."""
     output = bench.folder / "map.tif"
-    for model in STARTERS:
+    for model in bench.models:
         for name in SCENES:
             image = bench.real(name)
             landtrace.segment(image, output, model=model)
@@ -61,7 +60,7 @@ def fine_tuning(bench: Bench) -> None:
     )
     other, tuned = bench.real("val/images/pardubice_r0c2.tif"), bench.folder / "tuned.safetensors"
     labels = f"building={bench.real('footprints/chateaugiron.gpkg')}"
-    for starter in STARTERS:
+    for starter in bench.models:
         options = ("--labels", labels, "--aoi", north, "--from", starter, "--minutes", 3)
         report(starter, run(*LANDTRACE, "train", image, *options, "-o", tuned))
         for label, model in (("before", starter), ("after", tuned)):

@@ -1,29 +1,43 @@
-"""An environment of its own for each peer, whose packages would slow Landtrace's start."""
+"""A folder of its own for each peer, whose packages would slow Landtrace's start."""
 
+import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.measure import Bench, report
-from qgis_plugin.installer import uv
-from qgis_plugin.installer.install import python_in
+
+_GEOPANDAS = ("geopandas", "pandas", "python-dateutil", "six")
+PEERS = {
+    "geoai": ("geoai-py", *_GEOPANDAS),
+    "buildingregulariser": ("buildingregulariser", *_GEOPANDAS),
+}
+"""What each needs beside Landtrace's own packages."""
 
 
-def environment_with(bench: Bench, package: str) -> Path | None:
-    """A Python 3.12 with a peer in it, or None with the reason reported."""
-    folder = bench.folder / package
-    python = python_in(folder)
-    if (folder / "ready").exists():
-        return python
-    program = uv.program_in(Path(sys.prefix))
-    steps = (
-        [program, "venv", "--system-certs", "--allow-existing", "--python", ">=3.12,<3.14", folder],
-        [program, "pip", "install", "--system-certs", "--python", python, package],
-    )
-    for step in steps:
-        done = subprocess.run([*map(str, step)], capture_output=True, text=True, check=False)
-        if done.returncode:
-            report(package, f"unmeasured: {done.stderr.strip().splitlines()[-1]}")
+def peer_packages(bench: Bench, peer: str) -> Path | None:
+    """The folder to add to Python's path for a peer, or None with the reason reported."""
+    folder = bench.folder / peer
+    if not (folder / "ready").exists():
+        try:
+            install(folder, ["--no-deps", *PEERS[peer]])
+        except subprocess.CalledProcessError as error:
+            report(peer, f"unmeasured: {error.stderr.strip().splitlines()[-1]}")
             return None
-    (folder / "ready").touch()
-    return python
+        (folder / "ready").touch()
+    return folder
+
+
+def install(folder: Path, arguments: Sequence[str | Path]) -> None:
+    """Unpack packages into a plain folder."""
+    from qgis_plugin.installer import uv  # a packed folder has its peers, and no installer
+
+    command = [uv.program_in(Path(sys.prefix)), "pip", "install", "--python", sys.executable]
+    subprocess.run(
+        [*command, "--target", folder, *arguments],
+        env=uv.uv_environment(os.environ),
+        capture_output=True,
+        text=True,
+        check=True,
+    )

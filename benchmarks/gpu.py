@@ -1,97 +1,111 @@
-"""The full-size networks on a GPU: alone, on a gigapixel, and beside geoai."""
+"""Whole jobs on a GPU with the starters: beside geoai, on a gigapixel, and compiled."""
 
-import os
+import statistics
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
 import landtrace
 from benchmarks import peers, scenes
-from benchmarks.environments import environment_with
+from benchmarks.environments import peer_packages
 from benchmarks.mapping import agreement, fast_rate, plain_rate
 from benchmarks.measure import LANDTRACE, Bench, SkippedError, report, run
-from landtrace.inference.plan import default_overlap
+from landtrace.jobs.segment import Segmentation
+from landtrace.models.card import model_path
 from landtrace.models.file import load_model
 from landtrace.options import DeviceOptions
 from landtrace.runtime.device import choose_devices
 from landtrace.runtime.loading import release_runtimes, runtime_for
-from tasks import ROOT
 
-ARCHITECTURES = ("msnet-full", "mfpinet-b")
-BRIEF = ["model.pretrained=false", "model.pixel_size=0.5", "validation.times=1"]
-MEGAPIXELS = 100
+RACED = ("msnet", "mfpinet")
 
 
-def full_size(bench: Bench) -> None:
+def whole_jobs(bench: Bench) -> None:
     """From file to raster and polygons. Agreement is with float32, without TensorFloat-32."""
-    if not torch.cuda.is_available():
-        raise SkippedError("needs a CUDA GPU")
-    for arch in ARCHITECTURES:
-        _measure(bench, arch, briefly_trained(bench, arch))
+    town, land = _scenes(bench)
+    (device,) = choose_devices(DeviceOptions())
+    for model in bench.models:
+        exact = bench.folder / "fp32.tif"
+        with _without_tf32():
+            landtrace.segment(town, exact, model=model, precision="fp32", overwrite=True)
+        first, *later = (_mapped(bench, town, model) for _ in range(4))
+        warm = statistics.median(job.seconds for job in later)
+        report(
+            f"{model}, {_megapixels(first):,.0f} Mpx",
+            f"first {first.seconds:.2f} s, warm {warm:.2f} s",
+            f"agrees on {agreement(first.output, exact):.3%}",
+        )
+        tile = landtrace.info(model).tile_size
+        plain = plain_rate(load_model(model).network.to(device.where), tile)
+        fast = fast_rate(runtime_for(model_path(model), device), tile)
+        report("  the network alone", f"plain {plain:.1f}, fast {fast:.1f} Mpx of tiles a second")
+        if landtrace.info(model).network in RACED:
+            _report_large(_mapped(bench, land, model))
+            _race(bench, model, town, warm, exact)
+        release_runtimes()
+    outputs = ("-o", bench.folder / "cold.tif", "--vectors", bench.folder / "cold.gpkg")
+    report(
+        "the default model, a cold command",
+        run(*LANDTRACE, "segment", town, *outputs, "--overwrite"),
+    )
+
+
+def compiling(bench: Bench) -> None:
+    """What --compile always costs at first, and what it saves on the large scene."""
+    town, land = _scenes(bench)
+    for model in bench.models:
+        _mapped(bench, town, model)
+        eager = _mapped(bench, land, model).seconds
+        first = _mapped(bench, town, model, "always").seconds
+        compiled = _mapped(bench, land, model, "always").seconds
+        report(model, f"compiling {first:.0f} s", f"{eager:.2f} s falls to {compiled:.2f} s")
         release_runtimes()
 
 
-def briefly_trained(bench: Bench, arch: str) -> Path:
-    """Random weights would give meaningless polygons."""
-    path = bench.folder / f"{arch}.safetensors"
-    if not path.exists():
-        options: dict[str, Any] = {"arch": arch, "steps": 700, "classes": "1=building,2=water"}
-        landtrace.train(bench.real("train"), path, changes=BRIEF, **options)
-    return path
+def _scenes(bench: Bench) -> tuple[Path, Path]:
+    """A scene of a gigapixel, or of the size asked for, after one of a tenth of that."""
+    if not torch.cuda.is_available() and bench.megapixels is None:
+        raise SkippedError("needs a CUDA GPU; --megapixels 2 rehearses it on the CPU")
+    large = bench.megapixels or 1000
+    return scenes.photo(bench, scenes.square(large / 10)), scenes.photo(bench, scenes.square(large))
 
 
-def _measure(bench: Bench, arch: str, model: Path) -> None:
-    town, land = (
-        scenes.photo(bench, scenes.square(size)) for size in (MEGAPIXELS, bench.megapixels or 1000)
+def _mapped(bench: Bench, scene: Path, model: str, compiling: str = "never") -> Segmentation:
+    polygons = bench.folder / "map.gpkg"
+    polygons.unlink(missing_ok=True)
+    return landtrace.segment(
+        scene, bench.folder / "map.tif", vectors=polygons, model=model, compile=compiling
     )
-    output, exact, polygons = (bench.folder / name for name in ("map.tif", "fp32.tif", "map.gpkg"))
-    mapped = partial(landtrace.segment, output=output, vectors=polygons, model=model)
-    (device,), tile = choose_devices(DeviceOptions()), landtrace.info(model).tile_size
-    plain = plain_rate(load_model(model).network.to(device.where), tile, 8)
-    report(f"{arch} alone, plain float32", f"{plain:.1f} Mpx/s")
-    with _without_tf32():
-        landtrace.segment(town, exact, model=model, precision="fp32", compile="never")
-    release_runtimes()
-    cold = run(*LANDTRACE, "segment", town, "-o", output, "--vectors", polygons, "--model", model)
-    report(f"{MEGAPIXELS} Mpx, a cold command", cold)
-    peer = _geoai(bench, model, town, default_overlap(landtrace.info(model), tile), exact)
-    for compiling in ("never", "always"):
-        first, warm = (mapped(town, compile=compiling).seconds for _ in range(2))
-        report(
-            f"{MEGAPIXELS} Mpx, --compile {compiling}",
-            f"first {first:.2f} s, warm {warm:.2f} s",
-            f"{peer / warm:.1f} times geoai" if peer else "",
-            f"agrees on {agreement(output, exact):.3%}",
-        )
-        fast = fast_rate(runtime_for(model, device), tile)
-        report("  the network alone", f"{fast:.1f} Mpx/s", f"{fast / plain:.2f} times plain")
-        polygons.unlink()
-        whole = mapped(land, compile=compiling)
-        megapixels = whole.width * whole.height / 1e6
-        report(
-            f"  {megapixels:,.0f} Mpx, warm",
-            f"{whole.seconds:.2f} s, {megapixels / whole.seconds:.0f} Mpx/s",
-            f"{sum(layer.features for layer in whole.layers):,} polygons",
-            f"{whole.assembly_seconds:.2f} s after the last block",
-        )
-        polygons.unlink()
 
 
-def _geoai(bench: Bench, model: Path, scene: Path, overlap: int, exact: Path) -> float | None:
-    """Its seconds, without its imports and the loading of the model."""
-    python, output = environment_with(bench, "geoai-py"), bench.folder / "geoai.tif"
-    if python is None:
-        return None
-    command = (python, peers.__file__, "geoai", model, scene, output, overlap)
-    whole = run(*command, env={"PYTHONPATH": os.fspath(ROOT / "engine")})
-    seconds = float(whole.output.split()[-1])
-    agreed = f"agrees on {agreement(output, exact):.3%}"
-    report(f"{MEGAPIXELS} Mpx, geoai", f"warm {seconds:.2f} s", f"cold {whole}", agreed)
-    return seconds
+def _megapixels(job: Segmentation) -> float:
+    return job.width * job.height / 1e6
+
+
+def _report_large(job: Segmentation) -> None:
+    report(
+        f"  {_megapixels(job):,.0f} Mpx, warm",
+        f"{job.seconds:.2f} s, {_megapixels(job) / job.seconds:.0f} Mpx/s",
+        f"{sum(layer.features for layer in job.layers):,} polygons",
+        f"{job.assembly_seconds:.2f} s after the last block",
+    )
+
+
+def _race(bench: Bench, model: str, scene: Path, ours: float, exact: Path) -> None:
+    packages = peer_packages(bench, "geoai")
+    if packages is None:
+        return
+    sys.path.append(str(packages))
+    output = bench.folder / "geoai.tif"
+    seconds = peers.geoai_loop(model, str(scene), str(output), str(packages))
+    report(
+        "  geoai at the same overlap, warm",
+        f"{seconds:.2f} s: Landtrace is {seconds / ours:.1f} times as fast",
+        f"agrees on {agreement(output, exact):.3%}",
+    )
 
 
 @contextmanager

@@ -8,10 +8,9 @@ import torch
 
 import landtrace
 from benchmarks import peers, scenes
-from benchmarks.environments import environment_with
+from benchmarks.environments import peer_packages
 from benchmarks.measure import LANDTRACE, Bench, best_of, report, run
-from landtrace.inference.plan import default_overlap
-from landtrace.models.card import STARTERS, model_path
+from landtrace.models.card import model_path
 from landtrace.models.file import load_model
 from landtrace.networks import Network
 from landtrace.options import DeviceOptions
@@ -19,34 +18,26 @@ from landtrace.runtime.batching import Runtime
 from landtrace.runtime.device import choose_devices
 from landtrace.runtime.loading import runtime_for
 from landtrace.runtime.orientation import Orientation
-from tasks import ROOT
 
 
 def end_to_end(bench: Bench) -> None:
-    """Whole commands with the MSNet starter; agreement is with Landtrace in float32."""
-    scene = scenes.photo(bench, scenes.square(bench.megapixels or 50))
-    maps = {name: bench.folder / f"{name}.tif" for name in ("fp32", "fast", "onnx", "geoai")}
-    exported = landtrace.export("msnet", bench.folder / "msnet.onnx").output
-    outputs = ("--vectors", bench.folder / "polygons.gpkg", "-o")
-    segment = (*LANDTRACE, "segment", scene, "--model", "msnet", *outputs)
-    commands: dict[str, tuple[str, tuple[object, ...]]] = {
-        "fp32": (
-            "Landtrace, float32, with polygons",
-            (*segment, maps["fp32"], "--precision", "fp32"),
-        ),
-        "fast": ("Landtrace, default, with polygons", (*segment, maps["fast"])),
-        "onnx": (
-            "ONNX Runtime loop, no polygons",
-            (sys.executable, peers.__file__, "onnx", exported, scene, maps["onnx"]),
-        ),
-    }
-    if python := environment_with(bench, "geoai-py"):
-        overlap = default_overlap(landtrace.info("msnet"), peers.TILE)
-        command = (python, peers.__file__, "geoai", "msnet", scene, maps["geoai"], overlap)
-        commands["geoai"] = ("geoai at the same overlap, with polygons", command)
-    for name, (label, arguments) in commands.items():
-        measured = run(*arguments, env={"PYTHONPATH": str(ROOT / "engine")})
-        report(label, measured, f"agrees on {agreement(maps[name], maps['fp32']):.3%}")
+    """Whole commands with each starter. The peers' maps are compared with Landtrace's."""
+    geoai = peer_packages(bench, "geoai")
+    peer = (sys.executable, peers.__file__)
+    ours, theirs = bench.folder / "map.tif", bench.folder / "peer.tif"
+    outputs = ("-o", ours, "--vectors", bench.folder / "polygons.gpkg", "--overwrite")
+    for model in bench.models:
+        scene = scenes.photo(bench, scenes.square(bench.megapixels or 50))
+        whole = run(*LANDTRACE, "segment", scene, "--model", model, *outputs)
+        report(f"{model}: Landtrace, to raster and polygons", whole)
+        exported = landtrace.export(model, bench.folder / "model.onnx").output
+        rivals = {"an ONNX Runtime loop, raster only": (*peer, "onnx", exported, scene, theirs)}
+        if geoai and model == "msnet":
+            rivals["geoai, to raster and polygons"] = (*peer, "geoai", model, scene, theirs, geoai)
+        for label, command in rivals.items():
+            rival = run(*command, env={"PYTHONPATH": str(geoai or "")})
+            ratio = f"{rival.seconds / whole.seconds:.2f} times as long"
+            report(f"  {label}", rival, ratio, f"agrees on {agreement(theirs, ours):.3%}")
 
 
 def agreement(one: Path, other: Path) -> float:
@@ -58,18 +49,19 @@ def agreement(one: Path, other: Path) -> float:
 def networks(bench: Bench) -> None:
     """The starters alone, in tile Mpx/s: a plain batched float32 pass, and the fast path."""
     (device,) = choose_devices(DeviceOptions())
-    for name in STARTERS:
+    for name in bench.models:
         model = load_model(name)
-        tile, batch = model.card.tile_size, 8 if device.where.type == "cuda" else 2
-        plain = plain_rate(model.network.to(device.where), tile, batch)
+        tile = model.card.tile_size
+        plain = plain_rate(model.network.to(device.where), tile)
         fast = fast_rate(runtime_for(model_path(name), device), tile)
         rates = f"plain {plain:.2f}", f"fast {fast:.2f}", f"{fast / plain:.1f} times"
         report(f"{name} on {device}", *rates)
 
 
 @torch.inference_mode()
-def plain_rate(network: Network, tile: int, batch: int) -> float:
+def plain_rate(network: Network, tile: int) -> float:
     """Mpx/s of a network as it was trained, at torch's defaults."""
+    batch = 8 if network.head.weight.is_cuda else 2
     tiles = torch.randn(batch, 3, tile, tile, device=network.head.weight.device)
     return batch * tile**2 / 1e6 / best_of(5, lambda: network(tiles).sum().item())
 

@@ -1,5 +1,6 @@
 """Timing whole processes, and reporting."""
 
+import logging
 import os
 import platform
 import subprocess
@@ -15,6 +16,8 @@ import psutil
 
 LANDTRACE = (sys.executable, "-m", "landtrace")
 
+figures = logging.getLogger("benchmarks")
+
 
 @dataclass(frozen=True)
 class Bench:
@@ -24,6 +27,7 @@ class Bench:
     data: Path | None
     qgis: Path | None
     megapixels: float | None
+    models: Sequence[str]
 
     def real(self, name: str) -> Path:
         if self.data is None:
@@ -82,7 +86,7 @@ def best_of(count: int, function: Callable[[], object]) -> float:
 
 
 def report(label: str, *cells: object) -> None:
-    print(f"  {label:58}", *cells, sep="  ", flush=True)
+    figures.info("  %-58s  %s", label, "  ".join(map(str, cells)))
 
 
 def hardware() -> Sequence[str]:

@@ -1,16 +1,28 @@
 """The peers' loops, each run as a process of its own: `python peers.py NAME ARGUMENT...`.
 
-Each imports what it needs, as the peers run in environments of their own.
+Each imports what it needs, so that it pays for nothing of Landtrace's.
 """
 
+import ast
 import importlib
+import logging
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-TILE = 512
+GEOAI_FUNCTIONS = ("semantic_inference_on_geotiff", "_pad_window", "raster_to_vector")
+GEOAI_IMPORTS = """
+import math, os, time
+from typing import *
+import geopandas as gpd, numpy as np, rasterio, torch
+from rasterio import features
+from rasterio.windows import Window
+from shapely.geometry import Polygon, shape
+from tqdm import tqdm
+"""
 
 
 def onnx_loop(model: str, source: str, target: str) -> None:
@@ -35,37 +47,51 @@ def onnx_loop(model: str, source: str, target: str) -> None:
         output.write(classes[:height, :width], 1)
 
 
-def geoai_loop(model: str, source: str, target: str, overlap: str) -> None:
+def geoai_loop(model: str, source: str, target: str, packages: str) -> float:
     """geoai-py's windowed inference and its polygons, on the same network in float32.
 
-    Prints the seconds of the two calls.
+    Returns the seconds of the two calls.
     """
     import torch
 
+    from landtrace.inference.plan import default_overlap
     from landtrace.jobs.export import Standalone
     from landtrace.models.file import load_model
 
-    geoai: Any = importlib.import_module("geoai")
-    train: Any = importlib.import_module("geoai.train")
+    geoai = _geoai_functions(Path(packages, "geoai"))
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    network = Standalone(load_model(model), softmax=False).to(device)
-    vectorise = geoai.raster_to_vector
-    with torch.no_grad():
-        network(torch.zeros(4, 3, TILE, TILE, device=device)).sum().item()  # warms the GPU
+    loaded = load_model(model)
+    tile = loaded.card.tile_size
+    network = Standalone(loaded, softmax=False).to(device)
+    if device.type == "cuda":
+        with torch.no_grad():
+            network(torch.zeros(4, 3, tile, tile, device=device)).sum().item()  # warms it
     started = time.perf_counter()
-    train.semantic_inference_on_geotiff(
+    geoai["semantic_inference_on_geotiff"](
         network,
         source,
         target,
-        window_size=TILE,
-        overlap=int(overlap),
+        window_size=tile,
+        overlap=default_overlap(loaded.card, tile),
         batch_size=4,
         num_classes=3,
         device=device,
         quiet=True,
     )
-    vectorise(target, f"{target}.gpkg", output_format="gpkg")
-    print(time.perf_counter() - started)
+    geoai["raster_to_vector"](target, f"{target}.gpkg", output_format="gpkg")
+    return time.perf_counter() - started
+
+
+def _geoai_functions(package: Path) -> dict[str, Any]:
+    """geoai-py's own functions, from its source. Importing it would need some 280 packages."""
+    module = ast.parse(GEOAI_IMPORTS)
+    for path in (package / "train.py", *sorted(package.glob("utils/*.py"))):
+        for node in ast.parse(path.read_text("utf-8")).body:
+            if isinstance(node, ast.FunctionDef) and node.name in GEOAI_FUNCTIONS:
+                module.body.append(node)
+    names: dict[str, Any] = {"logger": logging.getLogger("geoai")}
+    exec(compile(module, package, "exec"), names)
+    return names
 
 
 def regulariser(path: str) -> None:

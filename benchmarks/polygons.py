@@ -1,6 +1,7 @@
 """Outline quality and speed, vectorising, and comparing."""
 
 import json
+import sys
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from rasterio.crs import CRS
 
 import landtrace
 from benchmarks import peers, scenes
-from benchmarks.environments import environment_with
+from benchmarks.environments import peer_packages
 from benchmarks.footprints import PIXEL_SIZE, burnt_footprints, corners, matched_ious
 from benchmarks.measure import LANDTRACE, Bench, best_of, report, run
 from landtrace.options import ShapeOptions
@@ -72,12 +73,13 @@ def _fitted(grid: Grid, regions: Regions, junctions: list[Any], joiner: Joiner) 
 
 def regularised_by_peer(bench: Bench, traced: Any) -> tuple[Any, float] | None:
     """buildingregulariser's outlines for polygons in metres, and its seconds, if it installs."""
-    python = environment_with(bench, "buildingregulariser")
-    if python is None:
+    packages = peer_packages(bench, "buildingregulariser")
+    if packages is None:
         return None
     path = bench.folder / "traced.fgb"
     pyogrio.raw.write(path, shapely.to_wkb(traced), [], [], geometry_type="Polygon", crs=UTM)
-    seconds = float(run(python, peers.__file__, "regulariser", path).output.split()[-1])
+    command = (sys.executable, peers.__file__, "regulariser", path)
+    seconds = float(run(*command, env={"PYTHONPATH": str(packages)}).output.split()[-1])
     shapes = shapely.get_parts(shapely.make_valid(shapely.from_wkb(pyogrio.raw.read(path)[2])))
     shapes = shapely.get_parts(shapes)
     return shapes[shapely.area(shapes) > 0], seconds

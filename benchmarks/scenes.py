@@ -17,6 +17,7 @@ from landtrace.raster.grid import Box
 from landtrace.synthetic import CRS, TRANSFORM, draw_town
 
 PATCH = 2048
+REPEATED = "pardubice*.tif"
 JPEG = {"compress": "jpeg", "photometric": "ycbcr"}
 
 
@@ -71,7 +72,7 @@ def _patches(bench: Bench, part: str) -> list[NDArray[Any]]:
     if bench.data is None:
         return [draw_town(box, seed)[part == "masks"].reshape(-1, *box.shape) for seed in range(3)]
     patches = []
-    for path in sorted((bench.data / "train" / part).glob("pardubice*.tif")):
+    for path in sorted((bench.data / "train" / part).glob(REPEATED)):
         with rasterio.open(path) as source:
             patches.append(source.read(window=box.window))
     return patches

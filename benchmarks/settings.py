@@ -14,7 +14,6 @@ import landtrace
 from benchmarks.measure import Bench, report
 from landtrace.accuracy.scores import confusion_of, pixel_scores
 from landtrace.jobs.segment import Segmentation
-from landtrace.models.card import STARTERS
 from landtrace.raster.grid import Grid
 from landtrace.runtime import predictor
 from landtrace.runtime.fusion.rewrite import moved
@@ -25,7 +24,7 @@ NAMES = ("background", "building", "water")
 
 def tiling(bench: Bench) -> None:
     """All validation scenes. Seams show as pixels that differ from the map at 50% overlap."""
-    for model in STARTERS:
+    for model in bench.models:
         tile = landtrace.info(model).tile_size
         overlaps = [{"overlap": tile // part} for part in (2, 4, 8, 16, 32)]
         sizes = [{"tile_size": size} for size in (tile // 2, tile * 3 // 2, tile * 2)]
@@ -34,7 +33,7 @@ def tiling(bench: Bench) -> None:
 
 def averaging(bench: Bench) -> None:
     """All validation scenes with the plain network in float32, on the fast path, and with --tta."""
-    for model in STARTERS:
+    for model in bench.models:
         _compare(bench, model, [{"plain": True}, {}, {"tta": True}])
 
 
@@ -44,7 +43,7 @@ def pixel_sizes(bench: Bench) -> None:
     truth = _read(bench.real(f"val/masks/{image.name}"))
     for metres in (0.1, 0.25, 0.5, 0.75, 1.0):
         resampled = _resampled(image, metres, bench.folder / "resampled.tif")
-        for model in STARTERS:
+        for model in bench.models:
             found = _read(landtrace.segment(resampled, output, model=model).output, truth.shape)
             report(f"{model} at {metres} m", _ious(confusion_of(truth, found, len(NAMES))))
 

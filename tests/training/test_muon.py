@@ -10,7 +10,10 @@ from landtrace_training.muon import Muon, orthogonalised
 def layers():
     torch.manual_seed(0)
     return nn.Sequential(
-        nn.Conv2d(3, 16, 3), nn.Conv2d(16, 16, 3, groups=16), nn.Conv2d(16, 40, 1)
+        nn.Conv2d(3, 16, 3),
+        nn.Conv2d(16, 16, 3, groups=16),
+        nn.Conv2d(16, 40, 1),
+        nn.Conv2d(16, 40, 1),
     ).to(memory_format=torch.channels_last)
 
 
@@ -26,14 +29,14 @@ def take_steps(network, optimiser):
 def test_singular_values_come_close_to_one_and_their_vectors_stay(shape):
     left, _, right = torch.linalg.svd(torch.randn(shape), full_matrices=False)
     values = torch.logspace(3, 1, min(shape))
-    found = orthogonalised(left * values @ right)
+    found = orthogonalised((left * values @ right)[None])[0]
     assert torch.linalg.matrix_norm(found - left @ right, 2) < 0.15
 
 
 def test_a_gradient_of_low_rank_or_of_nothing_gives_a_bounded_step():
-    narrow = torch.randn(256, 1) @ torch.randn(1, 2304)
+    narrow = torch.randn(1, 256, 1) @ torch.randn(1, 2304)
     assert torch.linalg.matrix_norm(orthogonalised(narrow), 2) < 1.15
-    assert not orthogonalised(torch.zeros(8, 8)).any()
+    assert not orthogonalised(torch.zeros(1, 8, 8)).any()
 
 
 def test_the_steps_are_those_of_another_implementation():

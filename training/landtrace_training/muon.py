@@ -5,6 +5,9 @@ There, their update takes longer than the network's own passes.
 """
 
 import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -29,7 +32,8 @@ NARROWEST, MOST_OBLONG = 4, 128
 class Muon(torch.optim.Optimizer):
     """Matrices take orthogonal steps. Other parameters, and groups marked `adam`, take NAdamW's.
 
-    Nothing waits for the device, so a CUDA graph can hold a step.
+    Parameters of one shape are stacked, so that a step takes few kernels. Nothing waits for the
+    device, so a CUDA graph can hold a step.
     """
 
     def __init__(self, groups: list[dict[str, Any]], lr: float, capturable: bool) -> None:
@@ -39,30 +43,39 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            kept = 1 - group["lr"] * group["weight_decay"]
+            alike = defaultdict(list)
             for parameter in group["params"]:
                 if parameter.grad is not None:
-                    rule = _muon if _is_matrix(parameter) and not group["adam"] else _nadam
-                    update = rule(parameter.grad, self.state[parameter])
-                    parameter.mul_(kept).sub_(update.mul_(group["lr"]))
+                    alike[parameter.shape].append(parameter)
+            for parameters in alike.values():
+                self._step(parameters, group)
+
+    def _step(self, parameters: Sequence[Tensor], group: dict[str, Any]) -> None:
+        """Update parameters of one shape. The first of them keeps the state of all."""
+        rule = _muon if _is_matrix(parameters[0]) and not group["adam"] else _nadam
+        gradients = torch.stack([p.grad for p in parameters if p.grad is not None])
+        update = rule(gradients, self.state[parameters[0]])
+        kept = 1 - group["lr"] * group["weight_decay"]
+        values = torch.stack(list(parameters)).mul_(kept).sub_(update.mul_(group["lr"]))
+        torch._foreach_copy_(list(parameters), values.unbind())
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """The matrix with its singular values brought close to 1, by Newton-Schulz iteration.
+def orthogonalised(matrices: Tensor) -> Tensor:
+    """Matrices (N, rows, columns) with singular values close to 1, by Newton-Schulz iteration.
 
     The iteration runs on the Gram matrix, which for a convolution is nine times smaller.
     """
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    matrix = matrix / matrix.norm().clamp(min=EPSILON)
-    gram, factors = matrix @ matrix.T, list[Tensor]()
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalised(matrices.mT).mT
+    matrices = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=EPSILON)
+    gram = matrices @ matrices.mT
+    factors: list[Tensor] = []
     for linear, cubic, quintic in QUINTICS:
         if factors:
-            gram = factors[0] @ gram @ factors[0]
-        factors.insert(0, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic))
-        factors[0].diagonal().add_(linear)
-    result: Tensor = torch.linalg.multi_dot([*factors, matrix])
-    return result
+            gram = factors[-1] @ gram @ factors[-1]
+        factors.append(torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic))
+        factors[-1].diagonal(dim1=1, dim2=2).add_(linear)
+    return reduce(torch.bmm, reversed(factors)) @ matrices
 
 
 def _is_matrix(parameter: Tensor) -> bool:
@@ -76,8 +89,8 @@ def _muon(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
     if not state:
         state["momentum_buffer"] = torch.zeros_like(gradient)
     ahead = gradient.lerp(state["momentum_buffer"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM)
-    matrix = orthogonalised(ahead.flatten(1))
-    return matrix.mul_(ADAM_RMS * math.sqrt(max(matrix.shape))).reshape(gradient.shape)
+    matrices = orthogonalised(ahead.flatten(2))
+    return matrices.mul_(ADAM_RMS * math.sqrt(max(matrices.shape[1:]))).reshape(gradient.shape)
 
 
 def _nadam(gradient: Tensor, state: dict[str, Tensor]) -> Tensor:

@@ -1,4 +1,4 @@
-"""Recipes: how a model is trained, as TOML. docs/training.md describes every key."""
+"""Recipes: how a model is trained, as TOML. docs/reference.md describes every key."""
 
 import difflib
 import logging
@@ -26,6 +26,7 @@ class ModelTable:
     pretrained: bool = True
     pixel_size: float = _key(0.0)
     tile_size: int = _key(0, 0, 4096)
+    overlap: float = _key(0.0, 0, 0.5)
     credits: list[str] = field(default_factory=list)
     blend: float = _key(0.0, 0, 0.9)
     lean: dict[str, float] = field(default_factory=dict)

@@ -46,7 +46,8 @@ def starting_model(job: Job, data: Data) -> Model:
     credits = [credit for image in job.images if image.dataset for credit in image.dataset.credits]
     credits = [*dict.fromkeys([*model.card.credits, *job.recipe.model.credits, *credits])]
     tile_size = job.recipe.model.tile_size or model.card.tile_size
-    card = replace(model.card, credits=tuple(credits), tile_size=tile_size)
+    overlap = job.recipe.model.overlap or model.card.overlap
+    card = replace(model.card, credits=tuple(credits), tile_size=tile_size, overlap=overlap)
     samples = samples_of([*data.split.train, *(data.unlabelled if job.teacher else ())])
     appearances = card.fine_tuned_on(samples) if job.origin else appearances_of(samples)
     return Model(replace(card, appearances=appearances), model.network)
@@ -74,6 +75,7 @@ def new_model(table: ModelTable, freeze: bool, **data: Any) -> Model:
             network=arch.network,
             settings=settings,
             tile_size=table.tile_size or arch.tile_size,
+            overlap=arch.overlap,
             **data,
         )
         network = untrained_network(card)

@@ -29,8 +29,8 @@ _PREPARED = threading.Lock()
 
 
 def default_overlap(card: Card, tile: int) -> int:
-    """The least that maps as well as half a tile does; docs/speed.md has the measurements."""
-    return tile // {"msnet": 16, "mfpinet": 4}.get(card.network, 8)
+    """The card's, in pixels. docs/speed.md has the measurements behind the starters'."""
+    return int(tile * card.overlap)
 
 
 def tile_origins(length: int, tile: int, overlap: int) -> NDArray[np.int64]:

@@ -17,6 +17,7 @@ from landtrace.models.appearance import Appearance, Pixels, appearances_of, merg
 FORMAT_VERSION = 2
 FORMAT_1_SETTINGS = {"msnet": {"compact": True}, "mfpinet": {"shift_last_stage": False}}
 """The settings under which each network has the function that it had in format 1."""
+FORMAT_1_OVERLAPS = {"msnet": 0.0625, "mfpinet": 0.25}
 METADATA_KEY = "landtrace"
 STARTERS = ("msnet", "mfpinet", "dino")
 MAX_BANDS = 512
@@ -40,6 +41,7 @@ class Card:
     """`mean` and `std` are per band, on a scale where black is 0 and white is 1.
 
     `pixel_size` is in ground metres; a model without one sees every raster as it is.
+    `overlap` is the least share of a tile that it needs neighbouring tiles to have in common.
     `outline` marks a network with one more output, for the outlines of buildings.
     `fixed_tile` marks a network that takes no other tile size.
     `base` is set if the file holds only the weights that were trained.
@@ -54,6 +56,7 @@ class Card:
     std: tuple[float, ...]
     pixel_size: float | None
     tile_size: int
+    overlap: float = 0.125
     outline: bool = False
     base: BaseWeights | None = None
     scores: dict[str, Any] = field(default_factory=dict)
@@ -78,6 +81,7 @@ class Card:
                 and min(self.std) > 0
                 and math.isfinite(sum(self.mean) + sum(self.std))
             ),
+            "an overlap of up to half a tile": 0 <= self.overlap <= 0.5,
             "a positive pixel size": self.pixel_size is None or 0 < self.pixel_size < math.inf,
             f"a tile size from 32 to {MAX_TILE_SIZE}": self.tile_size
             in range(32, MAX_TILE_SIZE + 1),
@@ -174,6 +178,7 @@ def parse_card(text: str) -> Card:
         )
     if stored["format_version"] == 1:
         stored["settings"] = FORMAT_1_SETTINGS.get(stored["network"], {}) | stored["settings"]
+        stored["overlap"] = FORMAT_1_OVERLAPS.get(stored["network"], Card.overlap)
         stored["format_version"] = 2
     stored |= {name: tuple(stored[name]) for name in ("bands", "mean", "std", "credits")}
     stored["classes"] = tuple(LandClass(**entry) for entry in stored["classes"])

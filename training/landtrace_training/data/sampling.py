@@ -6,6 +6,7 @@ from fnmatch import fnmatch
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -15,8 +16,8 @@ from landtrace_training.data.cache import CELL, CachedScene
 from landtrace_training.recipe import SamplingTable
 
 SYNTHETIC = "synthetic town"
-HELD_VALUES = 2**29
-"""For a GPU, imagery of up to so many values is kept in memory."""
+HELD_SHARE = 0.25
+"""For a GPU, imagery is kept in memory if it takes up to this share of what is free."""
 
 
 class Batch(NamedTuple):
@@ -36,7 +37,7 @@ class Sampler:
         self, scenes: Sequence[CachedScene], table: SamplingTable, gpu: bool = False
     ) -> None:
         values = sum(math.prod(s.box.shape) * (s.shape[2] + 2 + s.teacher_outputs) for s in scenes)
-        if gpu and values < HELD_VALUES:
+        if gpu and values < HELD_SHARE * psutil.virtual_memory().available:
             scenes = [scene.in_memory() for scene in scenes]
         self._scenes = scenes
         self._balance = table.class_balance

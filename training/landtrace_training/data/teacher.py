@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 import random
+import threading
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 
 from landtrace.core.files import atomic_path, checksum
 from landtrace.core.progress import Progress
+from landtrace.core.threads import helpers, read_ahead
 from landtrace.errors import InputError
 from landtrace.inference.blend import blend, tile_weights
 from landtrace.inference.plan import default_overlap, tile_origins
@@ -55,6 +57,7 @@ class Teacher:
         self._folder = beside / f"{path.stem}.teacher"
         self._overlap = default_overlap(self.card, self.card.tile_size)
         self._computed = 0
+        self._predicting = threading.Lock()
 
     def teach(
         self,
@@ -79,10 +82,13 @@ class Teacher:
             side = self._side(TILES_A_PIECE)
             pieces = [scene.within(box) for scene in scenes for box in scene.box.split(side, side)]
         order = random.Random(rank).sample(pieces, len(pieces))  # nosec B311
-        for done, piece in enumerate(order):
-            progress("Teaching", done / len(order))
+        for piece in order:
             piece.allocate()
-            piece.write("teacher", piece.box, self.probabilities(piece))
+        threads = helpers() if self._device.where.type == "cuda" else 1
+        with read_ahead(self.probabilities, order, threads) as labelled_pieces:
+            for done, (piece, probabilities) in enumerate(zip(order, labelled_pieces, strict=True)):
+                progress("Teaching", done / len(order))
+                piece.write("teacher", piece.box, probabilities)
         log.info(
             "The teacher has labelled %.1f Mpx, of which %.1f were not yet in %s.",
             sum(math.prod(piece.box.shape) for piece in pieces) / 1e6,
@@ -103,10 +109,13 @@ class Teacher:
         digest.update(valid.tobytes())
         file = self._folder / f"{digest.hexdigest()[:32]}.npz"
         if not file.exists():
+            with self._predicting:
+                predicted = self._predict(pixels, valid)
+                self._computed += valid.size
             self._folder.mkdir(exist_ok=True)
             with atomic_path(file) as draft, draft.open("wb") as opened:
-                np.savez_compressed(opened, probabilities=self._predict(pixels, valid))
-            self._computed += valid.size
+                np.savez_compressed(opened, probabilities=predicted)
+            return predicted
         with np.load(file) as stored:
             probabilities: NDArray[np.uint8] = stored["probabilities"]
         return probabilities
