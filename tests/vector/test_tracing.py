@@ -90,6 +90,12 @@ def test_drawn_outlines_are_valid_apart_complete_and_close_to_the_trace(mask, bl
     assert len(set(own[close])) == len(set(other[close])) == len(outlines)
 
 
+def test_walls_that_all_but_meet_do_not_cut_the_class_between_them_in_two():
+    fields = np.random.default_rng(33).normal(size=(4, 41, 40))
+    mask = ndimage.gaussian_filter(fields, (0, 0.7, 0.7)).argmax(0).astype(np.uint8)
+    assert sorted(drawn(mask, 80, "auto").codes) == sorted(drawn(mask, 80).codes)
+
+
 @settings(max_examples=100)
 @given(masks(values=(1, 2, 3, 4)), st.integers(9, 80))
 def test_with_all_classes_neighbours_share_their_edges(mask, block):

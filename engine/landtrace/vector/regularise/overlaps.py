@@ -15,7 +15,7 @@ from landtrace.vector.io.area import outline_of
 from landtrace.vector.outlines import Geometries, Outlines
 from landtrace.vector.polygonise.join import Frontier
 from landtrace.vector.regularise.features import Features, Flags, Rows, Shape
-from landtrace.vector.regularise.shared_walls import edited, share_walls
+from landtrace.vector.regularise.shared_walls import GRID, edited, share_walls
 
 CLEARANCE = 0.01
 """The gap that trimming leaves, in pixels, so that rounding makes no overlap of it."""
@@ -143,13 +143,18 @@ def _obstacles(
 ) -> list[tuple[int, Geometries]]:
     """Those of `rows` whose walls meet an outline that they must avoid, with those outlines."""
     outlines = np.concatenate([held.smooth, held.walls])
-    own, met = shapely.STRtree(outlines).query(held.walls[rows])
+    # Walls that are shared get rounded to a grid, which closes any gap that is finer than it.
+    gap = 2 * GRID
+    margins = shapely.bounds(held.walls[rows]) + gap * np.array([-1, -1, 1, 1])
+    own, met = shapely.STRtree(outlines).query(shapely.box(*margins.T))
     own = rows[own]
     owner = met % len(held)
     avoided = (own != owner) & (is_building[owner] | ~touching[own])
     own, met = own[avoided], met[avoided]
     shapely.prepare(outlines[met])
     clash = shapely.intersects(outlines[met], held.walls[own])
+    rounded = ~clash & touching[own]
+    clash[rounded] = shapely.dwithin(outlines[met[rounded]], held.walls[own[rounded]], gap)
     own, met = own[clash], met[clash]
     order = np.lexsort((met // len(held), held.keys[met % len(held)]))
     own, met = own[order], met[order]  # a union's rounding depends on its order
