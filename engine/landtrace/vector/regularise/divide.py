@@ -9,7 +9,8 @@ import numpy as np
 import shapely
 
 from landtrace.core.jit import kernel
-from landtrace.vector.outlines import Floats, Geometries, Outlines
+from landtrace.vector.outlines import Floats, Geometries, Ints, Outlines
+from landtrace.vector.regularise.features import Flags
 
 SNAP = 1.5
 """A party wall that would end so near a corner, in tolerance pixels, moves to meet it."""
@@ -18,50 +19,74 @@ LEAST_WIDTH = 4.0
 
 
 def divide(
-    block: shapely.Polygon,
-    walls: Floats | None,
-    boundaries: Geometries,
+    blocks: Outlines,
+    walls: Geometries,
+    boundaries: shapely.STRtree,
     unit: float,
-    least_area: float,
-) -> Geometries:
-    """The parts of a `block`, in pixel coordinates, in which a tolerance pixel is `unit` long.
+    least_areas: Floats,
+) -> tuple[Geometries, Ints]:
+    """The parts of `blocks`, and the block of each.
 
-    `walls` are those of `find_party_walls`, and `boundaries` are more lines to cut along.
+    Coordinates are in pixels, in which a tolerance pixel is `unit` long. Each block's `walls` are
+    those of `find_party_walls`, or None. `boundaries` are more lines to cut along.
     """
-    edges = Outlines.of([block]).edges()
-    if walls is not None:
-        edges = _with_walls(edges, walls, SNAP * unit)
-    lines = shapely.linestrings(edges.reshape(-1, 2, 2))
-    if len(boundaries):
-        near = shapely.clip_by_rect(boundaries, *block.buffer(1, join_style="mitre").bounds)
-        lines = shapely.get_parts(shapely.union_all([*lines, *near]))
-    faces = shapely.get_parts(shapely.polygonize(lines))
-    if shapely.get_num_interior_rings(block) or len(boundaries):
-        faces = faces[shapely.contains(block, shapely.point_on_surface(faces))]
-    parts = _without_slivers(list(faces), LEAST_WIDTH * unit, least_area)
-    whole = math.isclose(shapely.area(parts).sum(), block.area, rel_tol=1e-7)
-    return np.array(parts if whole and len(parts) > 1 else [block], object)
+    whole = blocks.geometries()
+    graphs = _graphs(blocks, walls, SNAP * unit)
+    crossed, lines = boundaries.query(whole)
+    for row in np.unique(crossed):
+        frame = whole[row].buffer(1, join_style="mitre").bounds
+        near = shapely.clip_by_rect(boundaries.geometries[np.sort(lines[crossed == row])], *frame)
+        graphs[row] = shapely.union_all([graphs[row], *near])
+    faces, owners = shapely.get_parts(shapely.polygonize(graphs[:, None]), return_index=True)
+    inside = shapely.contains(whole[owners], shapely.point_on_surface(faces))
+    faces, owners = faces[inside], owners[inside]
+
+    slivers = _are_slivers(faces, LEAST_WIDTH * unit, least_areas[owners])
+    for row in np.unique(owners[slivers]):
+        own = np.arange(*np.searchsorted(owners, [row, row + 1]))
+        parts = own[~slivers[own]]
+        faces[parts] = _merged(faces[parts], list(faces[own[slivers[own]]]))
+    kept = ~slivers & (shapely.get_type_id(faces) == shapely.GeometryType.POLYGON)
+    faces, owners = faces[kept], owners[kept]
+
+    areas = np.bincount(owners, shapely.area(faces), len(whole))
+    divided = np.isclose(areas, shapely.area(whole), rtol=1e-7, atol=0)
+    divided &= np.bincount(owners, minlength=len(whole)) > 1
+    return (
+        np.concatenate([faces[divided[owners]], whole[~divided]]),
+        np.concatenate([owners[divided[owners]], np.flatnonzero(~divided)]),
+    )
 
 
-def _without_slivers(
-    parts: list[shapely.Polygon], least_width: float, least_area: float
-) -> list[shapely.Polygon]:
-    """Merge each part that is too small into the one with which it shares most."""
+def _graphs(blocks: Outlines, walls: Geometries, snap: float) -> Geometries:
+    """Each block's edges and party walls, as lines that meet only at their ends."""
+    first_edges = blocks.rings[blocks.polygons] - blocks.polygons
+    graphs = [
+        edges if own is None else _with_walls(edges, own, snap)
+        for edges, own in zip(np.split(blocks.edges(), first_edges[1:-1]), walls, strict=True)
+    ]
+    lines = shapely.linestrings(np.concatenate(graphs).reshape(-1, 2, 2))
+    owners = np.arange(len(graphs)).repeat([len(graph) for graph in graphs])
+    joined: Geometries = shapely.multilinestrings(lines, indices=owners)
+    return joined
 
-    def is_sliver(part: shapely.Polygon) -> bool:
-        if part.area < least_area:
-            return True
-        if 2 * part.area / part.length >= least_width:  # the width is more than this
-            return False
-        return bool(2 * shapely.maximum_inscribed_circle(part, 0.1).length < least_width)
 
-    slivers = [part for part in parts if is_sliver(part)]
-    parts = [part for part in parts if not any(part is sliver for sliver in slivers)]
-    while slivers and parts:
-        shared = np.array([shapely.length(shapely.intersection(parts, s)) for s in slivers])
+def _are_slivers(faces: Geometries, least_width: float, least_areas: Floats) -> Flags:
+    areas = shapely.area(faces)
+    slivers: Flags = areas < least_areas
+    doubtful = ~slivers & (2 * areas / shapely.length(faces) < least_width)  # it is wider than this
+    radii = shapely.length(shapely.maximum_inscribed_circle(faces[doubtful], 0.1))
+    slivers[doubtful] = 2 * radii < least_width
+    return slivers
+
+
+def _merged(parts: Geometries, slivers: list[shapely.Polygon]) -> Geometries:
+    """The `parts`, with each of the `slivers` added to the one with which it shares most."""
+    while slivers and len(parts):
+        shared = shapely.length(shapely.intersection(parts, np.array(slivers)[:, None]))
         sliver, part = np.unravel_index(shared.argmax(), shared.shape)
         parts[part] = shapely.coverage_union_all([parts[part], slivers.pop(sliver)])
-    return parts if (shapely.get_type_id(parts) == shapely.GeometryType.POLYGON).all() else []
+    return parts
 
 
 @kernel

@@ -172,15 +172,14 @@ class Regulariser:
         rows = np.flatnonzero(dividing)
         if not len(rows):
             return [features]
-        parts = []
-        for row, block in zip(rows, features.outlines[rows].geometries(), strict=True):
-            near = self._boundaries.geometries[np.sort(self._boundaries.query(block))]
-            least_area = self._options.min_area / features.pixel_areas[row]
-            parts.append(
-                divide(block, features.party_walls[row], near, self._coarseness, least_area)
-            )
-        divided = Outlines.of(np.concatenate(parts))
-        return [features[~dividing], features.redrawn(rows.repeat([*map(len, parts)]), divided)]
+        parts, owners = divide(
+            features.outlines[rows],
+            features.party_walls[rows],
+            self._boundaries,
+            self._coarseness,
+            self._options.min_area / features.pixel_areas[rows],
+        )
+        return [features[~dividing], features.redrawn(rows[owners], Outlines.of(parts))]
 
     def _too_small(self, areas: Floats) -> Flags:
         # A projection's scale is rarely exactly 1; that should not decide what is dropped.
