@@ -361,7 +361,11 @@ class DeviceOptions(Options):
         ),
     )
     precision: Literal["auto", "fp32"] = _choice(
-        "Precision", "'auto' uses half precision where the hardware gains from it.", "auto", "fp32"
+        "Precision",
+        "'auto' uses half precision where the hardware gains from it. On other Intel and AMD"
+        " processors, transformers predict in 8-bit integers.",
+        "auto",
+        "fp32",
     )
 
 

@@ -8,9 +8,11 @@ import torch
 from landtrace.networks import build_network
 from landtrace.networks.unpooling import pool, pool_coded, unpool_onto
 from landtrace.runtime.device import Device
+from landtrace.runtime.fusion.int8 import Int8Linear
 from landtrace.runtime.fusion.rewrite import fused
 
 GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+X86 = pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="needs AVX2")
 NETWORKS = {
     "msnet": {"width": 0.5, "compact": True},
     "dino": {"adapter_rank": 4},
@@ -45,6 +47,30 @@ def test_a_fused_network_is_the_same_function(name, where, monkeypatch):
             wanted, found = plain(pixels), fast(pixels.to(where)).cpu()
         tolerance = 1e-4 if where == "cpu" else 1e-3  # cuBLAS approximates GELU
         assert (found - wanted).abs().mean() < tolerance * wanted.std((2, 3)).mean()
+
+
+@X86
+@pytest.mark.parametrize("name", ["dino", "mfpinet"])
+def test_int8_stays_close_to_float32(name):
+    plain = lively(name)
+    fast = fused(copy.deepcopy(plain), Device(torch.device("cpu"), torch.float32, int8=True))
+    assert any(isinstance(module, Int8Linear) for module in fast.modules())
+    pixels = torch.randn(2, 3, 96, 160).contiguous(memory_format=torch.channels_last)
+    with torch.inference_mode():
+        wanted, found = plain(pixels), fast(pixels)
+    assert (found - wanted).abs().mean() < 0.1 * wanted.std((2, 3)).mean()
+
+
+@X86
+def test_int8_does_not_overflow_and_each_token_has_its_own_scale():
+    torch.manual_seed(0)
+    weight = torch.cat([torch.ones(1, 256), -torch.ones(1, 256), torch.randn(30, 256)])
+    bias = torch.zeros(32)
+    even = torch.stack([torch.ones(256), -torch.ones(256), torch.zeros(256)])
+    tokens = torch.cat([even, torch.randn(4, 256) * torch.logspace(-3, 3, 4)[:, None]])
+    wanted = tokens @ weight.T
+    errors = (Int8Linear(weight, bias)(tokens[None])[0] - wanted).norm(dim=1)
+    assert (errors <= 0.03 * wanted.norm(dim=1)).all()
 
 
 def test_coded_pooling_breaks_ties_as_torch_does():

@@ -102,7 +102,9 @@ def test_a_smooth_map_that_is_shifted_does_not_pass_for_the_same(shift):
 
 def test_a_torch_without_the_private_bfloat16_query_runs_in_float32(monkeypatch):
     monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
-    assert choose_devices(DeviceOptions(device="cpu")) == [Device(CPU, torch.float32)]
+    (device,) = choose_devices(DeviceOptions(device="cpu"))
+    assert (device.where, device.dtype) == (CPU, torch.float32)
+    assert not choose_devices(DeviceOptions(device="cpu", precision="fp32"))[0].int8
 
 
 @pytest.mark.parametrize("grey", [-2.0, 0.0, 2.0])

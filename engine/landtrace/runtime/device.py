@@ -23,10 +23,14 @@ LEAST_GAIN = 1.25
 
 @dataclass(frozen=True)
 class Device:
-    """Where a network runs, and in which floating-point type."""
+    """Where a network runs, and in which floating-point type.
+
+    With `int8`, a transformer's linear layers predict in 8-bit integers.
+    """
 
     where: torch.device
     dtype: torch.dtype
+    int8: bool = False
 
     def __str__(self) -> str:
         cuda = self.where.type == "cuda"
@@ -47,10 +51,16 @@ def choose_devices(options: DeviceOptions) -> list[Device]:
             raise InputError(f"--device is {options.device}, but {obstacle}. Use auto or cpu.")
         else:
             log.info("Not using %s: %s.", gpu if len(numbers) > 1 else "a GPU", obstacle)
-    return [
-        Device(device, _half_type(device) if options.precision == "auto" else torch.float32)
-        for device in usable or [torch.device("cpu")]
-    ]
+    places = usable or [torch.device("cpu")]
+    if options.precision != "auto":
+        return [Device(where, torch.float32) for where in places]
+    return [_fastest(where) for where in places]
+
+
+def _fastest(where: torch.device) -> Device:
+    dtype = _half_type(where)
+    on_x86 = where.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return Device(where, dtype, int8=on_x86 and dtype == torch.float32)
 
 
 def batches_in_flight(device: torch.device) -> int:

@@ -13,6 +13,8 @@ from torch.nn import functional
 
 from landtrace.errors import LandtraceError
 from landtrace.networks import Network
+from landtrace.networks.dino import DinoNet
+from landtrace.networks.mfpinet import MFPINet
 from landtrace.runtime.device import Device
 from landtrace.runtime.fusion.compiling import (
     EXACT_TOLERANCE,
@@ -41,6 +43,7 @@ class TorchPredictor:
     def __init__(self, network: Network, device: Device) -> None:
         self._exact = network.fold()
         self._device = device
+        self._quantised = device.int8 and isinstance(network, (DinoNet, MFPINet))
         self._lock = threading.Lock()
         self._checked = False
         self._float32: Forward | None = None
@@ -73,7 +76,7 @@ class TorchPredictor:
         """Fused kernels differ with the hardware and its drivers, so they must prove themselves."""
         probe = batch if batch.is_cuda else _roughened(batch[:1, :, :PROBE, :PROBE])
         plain = self._prepared(self._device, moved)
-        exact = self._device.dtype == torch.float32 and not batch.is_cuda
+        exact = self._device.dtype == torch.float32 and not (batch.is_cuda or self._quantised)
         try:
             self._fast(probe)  # a GPU records now, and replays next
             require_agreement(

@@ -55,17 +55,26 @@ def _suits_winograd(conv: nn.Conv2d) -> bool:
     )
 
 
-class Linear(nn.Module):
-    """A linear layer on tokens (N, L, C), as a 1 by 1 `convolution`.
+def linear(weight: Tensor, bias: Tensor, *, int8: bool, gelu: bool = False) -> nn.Module:
+    """A linear layer on tokens (N, L, C), optionally followed by a GELU."""
+    if int8:
+        from landtrace.runtime.fusion.int8 import Int8Linear  # Numba takes half a second to load
+
+        return Int8Linear(weight, bias, gelu=gelu)
+    return _Linear(weight, bias, nn.GELU() if gelu else nn.Identity())
+
+
+class _Linear(nn.Module):
+    """A linear layer as a 1 by 1 `convolution`.
 
     On AMD's processors with AVX-512, oneDNN's is twice as fast as torch's own matrix product.
     """
 
-    def __init__(self, weight: Tensor, bias: Tensor, activation: nn.Module | None = None) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor, activation: nn.Module) -> None:
         super().__init__()
         conv = nn.Conv2d(weight.shape[1], len(weight), 1, device="meta")
         conv.weight, conv.bias = (nn.Parameter(t, False) for t in (weight[..., None, None], bias))
-        self._convolution = convolution(conv, activation or nn.Identity())
+        self._convolution = convolution(conv, activation)
 
     def forward(self, tokens: Tensor) -> Tensor:
         out: Tensor = self._convolution(tokens[:, :, None].permute(0, 3, 1, 2))

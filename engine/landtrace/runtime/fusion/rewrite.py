@@ -32,9 +32,11 @@ def fused(network: Network, device: Device) -> Network:
             network.set_submodule(name, convolution(module.conv, module.activation))
         elif isinstance(module, SwinEncoder):
             for stage in module.swin.layers:
-                stage.blocks = nn.Sequential(*map(WindowBlock, stage.blocks))
+                stage.blocks = nn.Sequential(*(WindowBlock(b, device.int8) for b in stage.blocks))
         elif isinstance(module, DinoNet):
-            module.vit.blocks = nn.Sequential(*map(VitBlock, module.vit.blocks))
+            module.vit.blocks = nn.Sequential(
+                *(VitBlock(b, device.int8) for b in module.vit.blocks)
+            )
     return network
 
 

@@ -1,12 +1,13 @@
 """A Swin block for prediction, with two copies where timm's makes some ten."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from landtrace.runtime.fusion.kernels import Linear
+from landtrace.runtime.fusion.kernels import linear
 
 MAX_HEADS = 2**16 - 1
 """The most that CUDA's attention kernels take."""
@@ -29,14 +30,15 @@ class WindowBlock(nn.Module):
     window first, so that all windows' heads form one axis, along which the bias needs no copies.
     """
 
-    def __init__(self, block: Any) -> None:
+    def __init__(self, block: Any, int8: bool) -> None:
         super().__init__()
         self.block: Any = block
         qkv, proj, mlp = block.attn.qkv, block.attn.proj, block.mlp
-        self._qkv = nn.ModuleList(map(Linear, qkv.weight.chunk(3), qkv.bias.chunk(3)))
-        self._project = Linear(proj.weight, proj.bias)
+        layer = partial(linear, int8=int8)
+        self._qkv = nn.ModuleList(map(layer, qkv.weight.chunk(3), qkv.bias.chunk(3)))
+        self._project = layer(proj.weight, proj.bias)
         self._mlp = nn.Sequential(
-            Linear(mlp.fc1.weight, mlp.fc1.bias, nn.GELU()), Linear(mlp.fc2.weight, mlp.fc2.bias)
+            layer(mlp.fc1.weight, mlp.fc1.bias, gelu=True), layer(mlp.fc2.weight, mlp.fc2.bias)
         )
         self._layout: _Layout | None = None
 
@@ -53,7 +55,7 @@ class WindowBlock(nn.Module):
         x = x.flatten(1, 2)
         windows = _rows(block.norm1(x), layout.tokens).index_fill_(1, layout.empty, 0)
         query, key, value = (
-            linear(windows).reshape(size, area, heads, -1).transpose(1, 2) for linear in self._qkv
+            layer(windows).reshape(size, area, heads, -1).transpose(1, 2) for layer in self._qkv
         )
         mixed = functional.scaled_dot_product_attention(query, key, value, layout.bias[..., :area])
         mixed = _rows(mixed.transpose(1, 2).reshape(size, -1, channels), layout.places)

@@ -5,22 +5,22 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional
 
-from landtrace.runtime.fusion.kernels import Linear
+from landtrace.runtime.fusion.kernels import linear
 
 
 class VitBlock(nn.Module):
     """Gives what timm's `block` gives, with its layer scales folded into the weights."""
 
-    def __init__(self, block: Any) -> None:
+    def __init__(self, block: Any, int8: bool) -> None:
         super().__init__()
         self._norm1: nn.Module = block.norm1
         self._norm2: nn.Module = block.norm2
         self._heads: int = block.attn.num_heads
-        self._qkv = Linear(block.attn.qkv.weight, block.attn.qkv.bias)
-        self._project = _scaled(block.attn.proj, block.ls1.gamma)
+        self._qkv = linear(block.attn.qkv.weight, block.attn.qkv.bias, int8=int8)
+        self._project = _scaled(block.attn.proj, block.ls1.gamma, int8)
         self._mlp = nn.Sequential(
-            Linear(block.mlp.fc1.weight, block.mlp.fc1.bias, nn.GELU()),
-            _scaled(block.mlp.fc2, block.ls2.gamma),
+            linear(block.mlp.fc1.weight, block.mlp.fc1.bias, int8=int8, gelu=True),
+            _scaled(block.mlp.fc2, block.ls2.gamma, int8),
         )
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -32,5 +32,5 @@ class VitBlock(nn.Module):
         return out
 
 
-def _scaled(layer: nn.Linear, scale: Tensor) -> Linear:
-    return Linear(layer.weight * scale[:, None], layer.bias * scale)
+def _scaled(layer: nn.Linear, scale: Tensor, int8: bool) -> nn.Module:
+    return linear(layer.weight * scale[:, None], layer.bias * scale, int8=int8)

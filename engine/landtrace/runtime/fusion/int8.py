@@ -1,0 +1,76 @@
+"""Linear layers in 8-bit integers, which a CPU multiplies twice as fast as float32.
+
+This is dynamic quantisation with a scale for each token, and one for each output's weights.
+"""
+
+import numpy as np
+import torch
+from numpy import float32
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from landtrace.core.jit import kernel
+
+Floats = NDArray[float32]
+
+WEIGHT_LIMIT = 63
+"""AVX2 adds pairs of products in 16 bits, which larger weights would overflow."""
+
+
+class Int8Linear(nn.Module):
+    """A linear layer on float32 tokens (..., C), optionally followed by a GELU."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, *, gelu: bool = False) -> None:
+        super().__init__()
+        self._scales = weight.abs().amax(1).clamp(min=1e-30) / WEIGHT_LIMIT
+        whole = (weight / self._scales[:, None]).round()
+        self._packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), None)
+        self._zero_points = torch.zeros(len(weight), dtype=torch.int64)
+        self._sums = (whole.sum(1) * self._scales).numpy()
+        self._bias = bias.detach().numpy()
+        self._gelu = gelu
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        rows = tokens.flatten(0, -2).contiguous().numpy()
+        codes, lows, steps = _quantise(rows)
+        weights = (self._packed, self._scales, self._zero_points)
+        plain_output = (None, 1.0, 0, torch.float32, "none", [], "")
+        out: Tensor = torch.ops.onednn.qlinear_pointwise(
+            torch.from_numpy(codes), 1.0, 0, *weights, *plain_output
+        )
+        _dequantise(out.numpy(), lows, steps, self._sums, self._bias)
+        if self._gelu:
+            torch.ops.aten.gelu_(out)
+        return out.unflatten(0, tokens.shape[:-1])
+
+
+@kernel
+def _quantise(rows: Floats) -> tuple[NDArray[np.uint8], Floats, Floats]:
+    """Bytes, and each row's low and step, such that a value is about `low + step * byte`."""
+    codes = np.empty(rows.shape, np.uint8)
+    lows = np.empty(len(rows), float32)
+    steps = np.empty(len(rows), float32)
+    # Read as signed integers, the most positive float is the largest; unsigned, the most negative.
+    # The compiler vectorises a search among integers, but not among floats.
+    signed, unsigned = rows.view(np.int32), rows.view(np.uint32)
+    for row in range(len(rows)):
+        top, bottom = np.int32(0), np.uint32(2**31)
+        for col in range(rows.shape[1]):
+            top = max(top, signed[row, col])
+            bottom = max(bottom, unsigned[row, col])
+        low = np.uint32(bottom).view(float32)
+        step = max((np.int32(top).view(float32) - low) / float32(255), float32(1e-30))
+        per_step = float32(1) / step
+        for col in range(rows.shape[1]):
+            codes[row, col] = np.int32((rows[row, col] - low) * per_step + float32(0.5))
+        lows[row], steps[row] = low, step
+    return codes, lows, steps
+
+
+@kernel
+def _dequantise(products: Floats, lows: Floats, steps: Floats, sums: Floats, bias: Floats) -> None:
+    """Turn products with the bytes into the layer's outputs, in place."""
+    for row in range(len(products)):
+        low, step, values = lows[row], steps[row], products[row]
+        for col in range(len(values)):
+            values[col] = values[col] * step + low * sums[col] + bias[col]
