@@ -138,15 +138,16 @@ def test_ctrl_c_keeps_the_best_model_so_far(folder, tmp_path):
     assert landtrace.info(tmp_path / "m.safetensors").scores["miou"] > 0
 
 
-def test_a_cancelled_run_does_not_replace_an_earlier_model(folder, tmp_path):
+def test_a_cancelled_run_does_not_replace_an_earlier_model(folder, trained, tmp_path):
     def stop(stage, fraction):
         if stage == "Training" and fraction > 0:
             raise Cancelled
 
-    (tmp_path / "m.safetensors").write_bytes(b"earlier")
+    earlier = trained.model.read_bytes()
+    (tmp_path / "m.safetensors").write_bytes(earlier)
     with pytest.raises(Cancelled):
         train(folder, tmp_path / "m.safetensors", steps=100, progress=stop)
-    assert (tmp_path / "m.safetensors").read_bytes() == b"earlier"
+    assert (tmp_path / "m.safetensors").read_bytes() == earlier
     assert landtrace.info(tmp_path / "m.unfinished.safetensors").training["steps"] == 1
 
 
@@ -186,6 +187,7 @@ def test_torchrun_starts_a_team_too(folder, tmp_path):
     assert landtrace.info(tmp_path / "m.safetensors").scores["miou"] > 0.75
 
 
+@pytest.mark.slow
 def test_fine_tuning_adds_a_class_and_does_not_unlearn_one_without_labels(town, tmp_path):
     pixels, truth = read(town[0], None), read(town[1])
     pools = (blobs(truth.shape, 4, 32) == 2) & (truth == 0)
@@ -283,12 +285,13 @@ SMALL_SWIN = [
 @pytest.mark.parametrize(
     ("recipe", "make", "changes"),
     [
-        ("msnet-massachusetts", datasets.massachusetts, []),
+        ("msnet-massachusetts", datasets.massachusetts, ["model.settings.width=0.25"]),
         ("msnet-landcoverai", datasets.landcoverai, ["model.settings.width=0.25"]),
         ("mfpinet-potsdam", datasets.potsdam, SMALL_SWIN),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in (
+                ("msnet-massachusetts", datasets.massachusetts, []),
                 ("msnet-landcoverai", datasets.landcoverai, []),
                 ("mfpinet-vaihingen", datasets.vaihingen, ["model.pretrained=false"]),
                 (
@@ -341,6 +344,7 @@ def test_a_recipe_saved_by_notepad_reads_the_same(tmp_path):
     assert load_recipe(tmp_path / "r.toml") == load_recipe("default", ["optimiser.steps=7"])
 
 
+@pytest.mark.slow
 def test_a_teacher_teaches_where_the_labels_are_unknown(folder, tmp_path):
     teacher = train(folder, tmp_path / "teacher.safetensors", steps=120).model
     truth = blobs((384, 384))
