@@ -33,7 +33,7 @@ def install(folder: Path, arguments: Sequence[str | Path]) -> None:
     """Unpack packages into a plain folder."""
     from qgis_plugin.installer import uv  # a packed folder has its peers, and no installer
 
-    command = [uv.program_in(Path(sys.prefix)), "pip", "install", "--python", sys.executable]
+    command = (uv.program_in(Path(sys.prefix)), "pip", "install", "--python", sys.executable)
     subprocess.run(
         [*command, "--target", folder, *arguments],
         env=uv.uv_environment(os.environ),

@@ -31,7 +31,9 @@ def end_to_end(bench: Bench) -> None:
         whole = run(*LANDTRACE, "segment", scene, "--model", model, *outputs)
         report(f"{model}: Landtrace, to raster and polygons", whole)
         exported = landtrace.export(model, bench.folder / "model.onnx").output
-        rivals = {"an ONNX Runtime loop, raster only": (*peer, "onnx", exported, scene, theirs)}
+        rivals: dict[str, tuple[str | Path, ...]] = {
+            "an ONNX Runtime loop, raster only": (*peer, "onnx", exported, scene, theirs)
+        }
         if geoai and model == "msnet":
             rivals["geoai, to raster and polygons"] = (*peer, "geoai", model, scene, theirs, geoai)
         for label, command in rivals.items():

@@ -184,10 +184,10 @@ def _by_band(values: Any, bands: int) -> NDArray[np.float32]:
 
 def _trial_tile(bands: int, tile: int) -> NDArray[np.float32]:
     """Grainy squares of many colours (1, bands, tile, tile), from 0 to 1."""
-    random = np.random.default_rng(0)
+    generator = np.random.default_rng(0)
     square = np.arange(tile) * 16 // tile
-    colours = random.random((1, bands, 16, 16), np.float32)[..., square[:, None], square]
-    return 0.9 * colours + 0.1 * random.random(colours.shape, np.float32)
+    colours = generator.random((1, bands, 16, 16), np.float32)[..., square[:, None], square]
+    return 0.9 * colours + 0.1 * generator.random(colours.shape, np.float32)
 
 
 def _card_from(metadata: Metadata, names: dict[int, str], bands: int, tile: int) -> Card:

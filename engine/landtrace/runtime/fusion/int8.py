@@ -34,14 +34,14 @@ class Int8Linear(nn.Module):
         rows = tokens.flatten(0, -2).contiguous().numpy()
         codes, lows, steps = _quantise(rows)
         weights = (self._packed, self._scales, self._zero_points)
-        plain_output = (None, 1.0, 0, torch.float32, "none", [], "")
+        plain_output: tuple[object, ...] = (None, 1.0, 0, torch.float32, "none", [], "")
         out: Tensor = torch.ops.onednn.qlinear_pointwise(
             torch.from_numpy(codes), 1.0, 0, *weights, *plain_output
         )
         _dequantise(out.numpy(), lows, steps, self._sums, self._bias)
         if self._gelu:
             torch.ops.aten.gelu_(out)
-        return out.unflatten(0, tokens.shape[:-1])
+        return torch.unflatten(out, 0, tokens.shape[:-1])
 
 
 @kernel
