@@ -410,7 +410,7 @@ class SegmentOptions(OutputOptions, DeviceOptions, ReadOptions, ShapeOptions):
     )
     compile: Literal["auto", "always", "never"] = _choice(
         "Compile for the GPU",
-        "'auto' compiles the network when the job is long enough to repay the wait. It needs"
+        "'always' compiles the network, which takes minutes at first; 'auto' does not. It needs"
         " Triton, and does nothing on the CPU.",
         "auto",
         "always",

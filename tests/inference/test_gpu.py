@@ -64,7 +64,7 @@ def test_a_gpu_that_runs_out_of_memory_goes_on_with_smaller_batches(mapped, capl
     assert "ran out of memory" in caplog.text
 
 
-def test_a_short_job_is_not_compiled_and_a_failed_compile_falls_back(mapped, monkeypatch, caplog):
+def test_the_default_is_not_to_compile_and_a_failed_compile_falls_back(mapped, monkeypatch, caplog):
     def broken(*arguments, **options):
         raise RuntimeError("no C compiler")
 

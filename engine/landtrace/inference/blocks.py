@@ -1,6 +1,5 @@
 """Computing blocks: threads read ahead, the device predicts and blends, threads trace and store."""
 
-import math
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -53,12 +52,6 @@ class Task:
     codebook: NDArray[np.uint8] | None
     probabilities: bool
     store: BlockStore
-
-    def effort(self, blocks: Sequence[Box]) -> float:
-        """About how many pixels the network will see for these blocks."""
-        overlapping = math.prod(side / (side - self.plan.overlap) for side in self.plan.tile_shape)
-        pixels = sum(math.prod(block.shape) for block in blocks) / self.scene.scale**2
-        return pixels * overlapping * (len(EVERY_WAY) if self.options.tta else 1)
 
 
 @dataclass(frozen=True)

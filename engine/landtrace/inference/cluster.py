@@ -100,6 +100,6 @@ def _compute(name: str, run: Sequence[Box]) -> None:
         worker.log_event(name, (list(block), share))
 
     runtime = runtime_for(task.model, choose_devices(task.options)[0])
-    runtime.expect(task.effort(run), task.options.compile)
+    runtime.set_compiling(task.options.compile == "always")
     with gdal_settings():
         run_blocks(task, [block for block in run if not task.store.has(block)], runtime, report)

@@ -33,7 +33,7 @@ def local_workers(task: Task, blocks: Sequence[Box], devices: Sequence[Device]) 
     def on(device: Device) -> Worker:
         def work(report: Report) -> None:
             runtime = runtime_for(task.model, device)
-            runtime.expect(task.effort(blocks) / len(devices), task.options.compile)
+            runtime.set_compiling(task.options.compile == "always")
             try:
                 with suppress(queue.Empty):
                     while True:

@@ -47,10 +47,10 @@ class Runtime:
         self._standardise = Standardiser(card).to(device.where)
         self.batch_sizes: dict[tuple[int, ...], int] = {}
 
-    def expect(self, pixels: float, compiling: str) -> None:
-        """Announce a job of so many pixels, with its `--compile`."""
+    def set_compiling(self, wanted: bool) -> None:
+        """Say whether to compile the network, if it is torch's and on a GPU."""
         if isinstance(self._predictor, TorchPredictor):
-            self._predictor.expect(pixels, compiling)
+            self._predictor.set_compiling(wanted)
 
     def predict(self, tiles: Iterable[Tile], views: Sequence[Orientation]) -> Generator[Tensor]:
         """Each tile's probabilities (classes, H, W), summed over the `views`.

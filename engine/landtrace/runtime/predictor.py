@@ -3,9 +3,9 @@
 import copy
 import logging
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import replace
+from importlib.util import find_spec
 
 import torch
 from torch import Tensor
@@ -19,8 +19,8 @@ from landtrace.runtime.device import Device
 from landtrace.runtime.fusion.compiling import (
     EXACT_TOLERANCE,
     TOLERANCE,
-    Compiler,
     Forward,
+    compiled,
     require_agreement,
 )
 from landtrace.runtime.fusion.cuda_graph import CudaGraph
@@ -52,13 +52,12 @@ class TorchPredictor:
         except KERNEL_FAULTS as error:
             self._fast = self._fallback(error)
         if device.where.type == "cuda":
-            self._fast = _OnGpu(self._fast, Compiler(network, device.where), device.where)
+            self._fast = _OnGpu(self._fast, device.where)
 
-    def expect(self, pixels: float, compiling: str) -> None:
-        """Announce a job, which may be worth compiling for."""
+    def set_compiling(self, wanted: bool) -> None:
+        """Say whether to compile the network from now on. It has no effect on the CPU."""
         if isinstance(self._fast, _OnGpu):
-            self._fast.expected += pixels
-            self._fast.compiling = compiling
+            self._fast.compiling = wanted
 
     def __call__(self, batch: Tensor) -> Tensor:
         with self._lock:
@@ -110,20 +109,20 @@ class TorchPredictor:
 
 
 class _OnGpu:
-    """Replays one CUDA graph, which is compiled once all the work `expected` would repay it.
+    """Replays one CUDA graph, of the compiled network if `compiling` is set.
 
     A short batch is padded, as a new shape would cost more planning than the padding costs work.
     """
 
-    def __init__(self, forward: Forward, compiler: Compiler, device: torch.device) -> None:
-        self.expected = 0.0
-        self.compiling = "never"
-        self._forward, self._compiler, self._device = forward, compiler, device
+    def __init__(self, forward: Forward, device: torch.device) -> None:
+        self.compiling = False
+        self._forward = forward
+        self._device = device
+        self._can_compile = bool(find_spec("triton"))
         self._lock = threading.Lock()
         self._shape: tuple[int, ...] = (0,)
         self._replay = CudaGraph(forward, device)
         self._compiled = False
-        self._repaying_pixels: float | None = None
 
     def __call__(self, batch: Tensor) -> Tensor:
         with self._lock:
@@ -132,11 +131,10 @@ class _OnGpu:
             if not new:
                 batch = functional.pad(batch, (0,) * 7 + (self._shape[0] - size,))
                 batch = batch.contiguous(memory_format=torch.channels_last)
-                if self._compiled == (self.compiling == "never"):
-                    self._reconsider(batch)
+                if self._compiled != (self.compiling and self._can_compile):
+                    self._switch(batch)
             else:
                 self._start(self._forward, batch)
-                self._repaying_pixels = None
             try:
                 probabilities = self._replay(batch)[:size].clone()
                 if new and size > 1:  # a graph keeps its memory, so it must leave some over
@@ -152,21 +150,14 @@ class _OnGpu:
         self._shape = tuple(batch.shape)
         self._compiled = forward is not self._forward
 
-    def _reconsider(self, batch: Tensor) -> None:
-        if self._compiled:
-            self._start(self._forward, batch)
-        elif self._compiler.available and (self.compiling == "always" or self._repays(batch)):
-            self._start(self._forward, batch)  # frees the graph's memory
-            self._start(self._compiler.compiled(self._forward, batch) or self._forward, batch)
-
-    def _repays(self, batch: Tensor) -> bool:
-        if self._repaying_pixels is None:
-            torch.cuda.current_stream(self._device).synchronize()
-            started = time.perf_counter()
-            self._replay(batch).sum().item()
-            rate = batch[:, 0].numel() / (time.perf_counter() - started)
-            self._repaying_pixels = rate * self._compiler.break_even(batch)
-        return self.expected > self._repaying_pixels
+    def _switch(self, batch: Tensor) -> None:
+        """From the compiled network to the plain one, or the reverse."""
+        was_compiled = self._compiled
+        self._start(self._forward, batch)  # frees the graph's memory
+        if not was_compiled:
+            fast = compiled(self._forward, batch)
+            self._can_compile = fast is not None
+            self._start(fast or self._forward, batch)
 
 
 def _roughened(pixels: Tensor) -> Tensor:
