@@ -39,6 +39,8 @@ with SetupLog(Console(), environment) as log:
     python = installer.install(Path(plugins, "landtrace_qgis"), extras)
 sys.exit(subprocess.call([python, "-m", "landtrace", "doctor", "--fetch"]))
 """
+# Only pytest's own output is for Linux. The programs under test get Windows's code page.
+_PYTEST = "import os, pytest; del os.environ['PYTHONIOENCODING']; exit(pytest.main())"
 
 
 def test_under_wine(arguments: Sequence[str]) -> None:
@@ -55,7 +57,7 @@ def run_pytest(arguments: Sequence[str]) -> None:
     """Temporary files go to another drive than the engine's and the checkout's."""
     python = rf"{ENGINE}\Scripts\python.exe"
     with _server():
-        _wine(python, "-m", "pytest", r"--basetemp=D:\tests", "-p", "no:cacheprovider", *arguments)
+        _wine(python, "-c", _PYTEST, r"--basetemp=D:\tests", "-p", "no:cacheprovider", *arguments)
 
 
 def _get_wine() -> None:
