@@ -34,7 +34,7 @@ def divide(
     graphs = _graphs(blocks, walls, SNAP * unit)
     crossed, lines = boundaries.query(whole)
     for row in np.unique(crossed):
-        frame = whole[row].buffer(1, join_style="mitre").bounds
+        frame = shapely.buffer(whole[row], 1, join_style="mitre").bounds
         near = shapely.clip_by_rect(boundaries.geometries[np.sort(lines[crossed == row])], *frame)
         graphs[row] = shapely.union_all([graphs[row], *near])
     faces, owners = shapely.get_parts(shapely.polygonize(graphs[:, None]), return_index=True)
