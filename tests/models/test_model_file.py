@@ -1,6 +1,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -10,7 +12,7 @@ from safetensors.torch import load_file, save_file
 import landtrace
 from landtrace.models.card import STARTERS, model_path
 from landtrace.models.file import load_model
-from tests.scenes import landtrace_cli, names_in
+from tests.scenes import names_in
 
 
 def altered(path, weights=None, **changes):
@@ -90,9 +92,13 @@ def test_a_damaged_file_is_refused_and_leaves_nothing(content, town, tmp_path):
 
 def test_offline_and_without_base_weights_the_message_says_what_to_do(town, tmp_path):
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
-    run = landtrace_cli(
-        "segment", town[0], "-o", tmp_path / "map.tif", "--model", "mfpinet", env=offline
+    without_a_bundles_weights = (
+        "from landtrace.cli.main import main; from landtrace.models import hub;"
+        " hub.BUNDLED = None; main()"
     )
+    arguments = ["segment", town[0], "-o", tmp_path / "map.tif", "--model", "mfpinet"]
+    command = [sys.executable, "-c", without_a_bundles_weights, *arguments]
+    run = subprocess.run(command, env=offline, capture_output=True, text=True)
     assert run.returncode == 1
     assert "could not be downloaded" in run.stderr and "MSNet" in run.stderr
     assert "Traceback" not in run.stderr
