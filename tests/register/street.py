@@ -27,7 +27,7 @@ def compare(output="changes.gpkg", found=FOUND, register="register.gpkg", **opti
 
 def rows(path="changes.gpkg", layer=0):
     """A layer's rows in their order, each with its outline as `shape`."""
-    meta, table = pyogrio.read_arrow(path, layer, return_fids=True)
+    meta, table = pyogrio.read_arrow(path, layer, return_fids=True, datetime_as_string=True)
     listed = table.to_pylist()
     for row in listed:
         row["shape"] = shapely.from_wkb(row.pop(meta["geometry_name"] or "wkb_geometry"))

@@ -1,5 +1,6 @@
 """Drives, long paths and files that other programs hold, on Windows or under Wine."""
 
+import os
 import shutil
 import sys
 import tempfile
@@ -11,7 +12,7 @@ import pytest
 import landtrace
 from landtrace.core.files import extended_length
 from landtrace.errors import InputError
-from tests.scenes import blobs, features, names_in, painted, read, write
+from tests.scenes import blobs, features, landtrace_cli, names_in, painted, read, write
 
 on_windows = pytest.mark.skipif(sys.platform != "win32", reason="needs `tasks.py test --windows`")
 CLASSES = blobs((256, 256))
@@ -49,6 +50,13 @@ def test_spaces_and_accents_on_another_drive(vectors, image, paint, tmp_path):
     assert np.array_equal(read(folder / "carte é.tif"), CLASSES)
     assert len(features(folder / vectors)[0])
     assert all(path.is_file() for path in folder.iterdir()), "a work folder is left"
+
+
+def test_redirected_output_is_utf_8_whatever_the_code_page():
+    run = landtrace_cli(
+        "info", "地图 é.safetensors", env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
+    assert "地图 é.safetensors" in run.stderr
 
 
 @on_windows

@@ -294,7 +294,8 @@ def train(
 def main() -> None:
     if sys.getfilesystemencoding() != "utf-8":  # GDAL takes file names as UTF-8
         os.execv(sys.executable, [sys.executable, "-Xutf8", "-m", "landtrace", *sys.argv[1:]])  # nosec B606
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for stream in (sys.stdout, sys.stderr):  # redirected on Windows, they would have its code page
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="landtrace")
     except SystemExit as end:
