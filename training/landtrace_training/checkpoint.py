@@ -45,7 +45,8 @@ def load_checkpoint(path: Path, network: nn.Module, optimiser: torch.optim.Optim
         groups: dict[str, dict[str, Any]] = {"network": {}, **json.loads(metadata["optimiser"])}
         for name in file.keys():  # noqa: SIM118
             group, key = name.split(" ", 1)
-            groups[group][key] = file.get_tensor(name)
+            # A tensor that is not copied keeps the file mapped, so Windows would not replace it.
+            groups[group][key] = file.get_tensor(name).clone()
     network.load_state_dict(groups.pop("network"))
     state = {int(number): values for number, values in groups.items()}
     optimiser.load_state_dict({**optimiser.state_dict(), "state": state})
