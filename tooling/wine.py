@@ -118,6 +118,7 @@ def _environment() -> dict[str, str]:
         "WINEDLLOVERRIDES": f"{MICROSOFTS}=n,b;winedbg.exe,mscoree,mshtml=d",
         "LANDTRACE_SHARE": SHARE,
         "PYTHONIOENCODING": "utf-8",
+        "HF_HUB_DISABLE_SYMLINKS": "1",  # Wine 8 reports that it made a link, and makes none
         "KMP_AFFINITY": "disabled",
     }
 
