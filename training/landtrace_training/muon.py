@@ -54,7 +54,8 @@ class Muon(torch.optim.Optimizer):
         """Update parameters of one shape. The first of them keeps the state of all."""
         rule = _muon if _is_matrix(parameters[0]) and not group["adam"] else _nadam
         gradients = torch.stack([p.grad for p in parameters if p.grad is not None])
-        update = rule(gradients, self.state[parameters[0]])
+        # The state gets the layout that a checkpoint gives it; on Windows another rounds otherwise.
+        update = rule(gradients.contiguous(), self.state[parameters[0]])
         kept = 1 - group["lr"] * group["weight_decay"]
         values = torch.stack(list(parameters)).mul_(kept).sub_(update.mul_(group["lr"]))
         torch._foreach_copy_(list(parameters), values.unbind())
