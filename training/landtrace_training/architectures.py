@@ -28,11 +28,11 @@ DINO_B = "timm/vit_base_patch14_dinov2.lvd142m"
 _SMALL_MSNET = {"width": 0.5, "compact": True, "smoothing": True}
 _SMALL_MFPINET = {
     "encoder": "swin_t",
-    "widths": [192, 96, 64, 32, 16],
+    "widths": [192, 96, 64, 48, 32],
     "branch_ratio": 0.5,
     "drop_path": 0.0,
     "frozen_encoder": True,
-    "adapter_rank": 24,
+    "adapter_rank": 16,
     "shift_last_stage": False,
 }
 _DINO = {"encoder": "small", "frozen_encoder": True, "adapter_rank": 16}
