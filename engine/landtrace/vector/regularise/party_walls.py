@@ -22,7 +22,7 @@ LEAST_FAMILY = 12
 """The length of wall that makes a direction worth trying."""
 ROUNDS = 3
 """A chord may end on one that was found in an earlier round."""
-LEAST_SCORE = 0.15
+LEAST_SCORE = 0.09
 LEAST_ROOMY = 0.6
 """The share of a chord that must have room on both sides."""
 OUTSIDE = -1.0
