@@ -14,6 +14,8 @@ SCENES = (
     "test/images/pardubice_r1c3.tif",
     "val/images/pardubice_r0c2.tif",
     "val/images/chateaugiron.tif",
+    "world/images/christchurch_0.tif",
+    "world/images/rio_0.tif",
 )
 
 
