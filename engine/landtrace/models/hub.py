@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -17,6 +17,8 @@ from landtrace.models.open import read_card
 log = logging.getLogger(__name__)
 
 FILENAME = "model.safetensors"
+LONGEST_WAIT = 86_400
+"""In seconds. The hub client fails to connect with a timeout of more than 24 days."""
 BUNDLED = Path(sys.prefix, "hub")
 """Where the plugin's installer puts an offline bundle's weights, laid out as the hub's cache."""
 
@@ -68,6 +70,7 @@ def _checked(base: BaseWeights) -> Path:
 
 def _download(hub_id: str, revision: str) -> Path:
     log.info("Fetching the base weights %s from huggingface.co; this happens once.", hub_id)
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_WAIT)
     try:
         return Path(hf_hub_download(hub_id, FILENAME, revision=revision))
     except Exception as error:  # the hub client lets its HTTP library's errors through

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,10 @@ USUAL_WHITES = (255, 1023, 2047, 4095, 10_000, 16_383, 65_535)
 HEADROOM = 1.02
 """Resampling and glints push some values a little over white."""
 BRIGHTNESS_TOLERANCE = 2.2
-"""How many times darker or brighter than the training imagery a scaled scene may be."""
+"""How many times darker or brighter than the usual training imagery a scaled scene may be."""
+PLACE_TOLERANCE = 1.3
+"""The same against any one place. Many places together would otherwise admit every scaling."""
+NEARLY_WHITE = 0.9
 
 
 def value_range(
@@ -48,7 +52,7 @@ def value_range(
     fitting = [
         (origin, (low, high))
         for origin, (low, high) in candidates
-        if any(_about_as_bright((mean - low) / (high - low), known) for known in means or ())
+        if means and _about_as_bright((mean - low) / (high - low), means)
     ]
     if chosen := fitting or (candidates if as_it_is else []):
         origin, (low, high) = chosen[0]
@@ -71,8 +75,12 @@ def value_range(
     )
 
 
-def _about_as_bright(mean: float, known: float) -> bool:
-    return known / BRIGHTNESS_TOLERANCE <= mean <= known * BRIGHTNESS_TOLERANCE
+def _about_as_bright(mean: float, places: Sequence[float]) -> bool:
+    def near(known: float, tolerance: float) -> bool:
+        return known / tolerance <= mean <= known * tolerance
+
+    like_one = any(near(place, PLACE_TOLERANCE) for place in places)
+    return mean < NEARLY_WHITE and (like_one or near(median(places), BRIGHTNESS_TOLERANCE))
 
 
 def _declared(source: Source, band: int) -> list[tuple[float, float]]:
