@@ -10,8 +10,8 @@ from benchmarks.environments import PEERS, install
 from benchmarks.measure import Bench
 from benchmarks.scenes import REPEATED
 from landtrace.models import hub
+from tooling.project import ROOT, resolve
 
-ROOT = Path(__file__).parent.parent
 OF_THE_GPU = ("torch", "triton", "nvidia", "cuda")
 """Packages that start so are left to the other computer."""
 LAUNCHER = """\
@@ -31,8 +31,6 @@ sys.exit(subprocess.call(command, cwd=here))
 
 def pack(bench: Bench, folder: Path, python: str) -> None:
     """`python` is the other computer's version, such as "3.12"."""
-    from tooling.project import resolve
-
     target = ["--python-version", python, "--python-platform", "x86_64-manylinux_2_28"]
     pins = resolve("--no-annotate", "-c", "constraints.txt", *target).split()
     needed = [pin for pin in pins if not pin.startswith(OF_THE_GPU)]
