@@ -1,5 +1,6 @@
 """Whole jobs on a GPU with the starters: beside geoai, on a gigapixel, and compiled."""
 
+import os
 import statistics
 import sys
 from collections.abc import Iterator
@@ -98,9 +99,10 @@ def _race(bench: Bench, model: str, scene: Path, ours: float, exact: Path) -> No
     packages = peer_packages(bench, "geoai")
     if packages is None:
         return
-    sys.path.append(str(packages))
     output = bench.folder / "geoai.tif"
-    seconds = peers.geoai_loop(model, str(scene), str(output), str(packages))
+    search_path = os.pathsep.join([*sys.path, str(packages)])
+    command = (sys.executable, peers.__file__, "geoai", model, scene, output, packages)
+    seconds = float(run(*command, env={"PYTHONPATH": search_path}).output.split()[-1])
     report(
         "  geoai at the same overlap, warm",
         f"{seconds:.2f} s: Landtrace is {seconds / ours:.1f} times as fast",

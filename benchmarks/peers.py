@@ -47,10 +47,10 @@ def onnx_loop(model: str, source: str, target: str) -> None:
         output.write(classes[:height, :width], 1)
 
 
-def geoai_loop(model: str, source: str, target: str, packages: str) -> float:
+def geoai_loop(model: str, source: str, target: str, packages: str) -> None:
     """geoai-py's windowed inference and its polygons, on the same network in float32.
 
-    Returns the seconds of the two calls.
+    Prints the seconds of the two calls.
     """
     import torch
 
@@ -79,7 +79,7 @@ def geoai_loop(model: str, source: str, target: str, packages: str) -> float:
         quiet=True,
     )
     geoai["raster_to_vector"](target, f"{target}.gpkg", output_format="gpkg")
-    return time.perf_counter() - started
+    print(time.perf_counter() - started)
 
 
 def _geoai_functions(package: Path) -> dict[str, Any]:
