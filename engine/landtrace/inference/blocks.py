@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from landtrace.core.threads import TICK, OrderedExecutor, helpers, read_ahead
 from landtrace.inference.blend import blend, decide, tile_weights
@@ -194,11 +195,21 @@ def _decide(
     rasters = {"classes": classes[None]}
     if task.codebook is not None:
         outline = (blended[count:] * 255).round_().to(torch.uint8)
-        rasters["evidence"] = torch.cat([confidence[None], outline])
+        untraced = [value for value in task.ids if not task.codebook[value]]
+        rasters["evidence"] = torch.cat([confidence[None], outline]) * _beside(classes, untraced)
     if task.probabilities:
         steps = (blended[:count] * PROBABILITY_STEPS).round_()
         rasters["probabilities"] = steps / PROBABILITY_STEPS
     return rasters
+
+
+def _beside(classes: Tensor, untraced: Sequence[int]) -> Tensor:
+    """The pixels that may be in a polygon or next to one. Zeros on the rest compress far faster."""
+    traced = torch.ones_like(classes, dtype=torch.bool)
+    for value in untraced:
+        traced &= classes != value
+    padded = functional.pad(traced, (1, 1, 1, 1), value=True)
+    return traced | padded[:-2, 1:-1] | padded[2:, 1:-1] | padded[1:-1, :-2] | padded[1:-1, 2:]
 
 
 def _store(task: Task, block: Box, arriving: Callable[[], Arrays], report: Report) -> None:

@@ -4,19 +4,21 @@ A network's blurred blob has lost its direction, and the photo has not.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-from landtrace.core.jit import kernel
+from landtrace.core.jit import inlined, kernel
 from landtrace.vector.outlines import Floats, Ints
 from landtrace.vector.regularise.evidence import Window, interpolate, region_mask
 from landtrace.vector.regularise.features import Flags
 
 SURROUNDINGS = 4.0
 """The metres round a building within which edges count for its direction."""
-GAUSSIAN = (0.0219, 0.2283, 0.4996, 0.2283, 0.0219)
-DERIVATIVE = (-0.0685, -0.3567, 0.0, 0.3567, 0.0685)
-"""A Gaussian of sigma 0.8, and its derivative."""
+GAUSSIAN = (np.float32(0.0219), np.float32(0.2283), np.float32(0.4996))
+DERIVATIVE = (np.float32(0.0685), np.float32(0.3567))
+"""Half of a Gaussian of sigma 0.8, and of its derivative, from the outside in."""
+TINY = np.float32(1e-4)
 MAX_SNAP = 0.5
 """How far an edge may pull a wall, in tolerance pixels."""
 LEAST_WALL = 6
@@ -62,29 +64,46 @@ def _orientation_sum(grey: Window, near: Window, frame: Floats) -> tuple[float, 
     values = grey.values
     top, left = (near.top - grey.top) // grey.step, (near.left - grey.left) // grey.step
     first, last = max(2, left), min(values.shape[1] - 2, left + near.values.shape[1])
-    smooth, slope = np.empty((2, max(0, last - first) + 4), np.float32)
-    real, imaginary = 0.0, 0.0
-    for y in range(max(2, top), min(len(values) - 2, top + len(near.values))):
-        smooth[:], slope[:] = 0, 0
-        for k in range(5):
-            line = values[y + k - 2, first - 2 : last + 2]
-            for x in range(min(len(line), len(smooth))):
-                smooth[x] += np.float32(GAUSSIAN[k]) * line[x]
-                slope[x] += np.float32(DERIVATIVE[k]) * line[x]
-        for x in range(last - first):
-            if near.values[y - top, first + x - left]:
-                dx, dy = 0.0, 0.0
-                for k in range(5):
-                    dx += DERIVATIVE[k] * smooth[np.uint64(x + k)]
-                    dy += GAUSSIAN[k] * slope[np.uint64(x + k)]
-                # A gradient goes into the frame by the inverse of its transpose, up to scale.
-                u, v = frame[1, 1] * dx - frame[1, 0] * dy, frame[0, 0] * dy - frame[0, 1] * dx
-                square = u * u + v * v
-                if square > 1e-4:
-                    cos, sin, weight = u * u - v * v, 2 * u * v, 1 / (square * math.sqrt(square))
-                    real += (cos * cos - sin * sin) * weight
-                    imaginary += 2 * cos * sin * weight
+    count = max(0, last - first)
+    smooth, slope = np.empty(count + 4, np.float32), np.empty(count + 4, np.float32)
+    reals, imaginaries = np.zeros(count, np.float32), np.zeros(count, np.float32)
+    a, b, c, d = frame.astype(np.float32).ravel()
+    for y in range(max(2, top), min(len(values) - 2, top + len(near.values)) if count else 0):
+        for i in range(count + 4):
+            x = np.uint64(first - 2 + i)
+            column = (
+                values[y - 2, x],
+                values[y - 1, x],
+                values[y, x],
+                values[y + 1, x],
+                values[y + 2, x],
+            )
+            smooth[i], slope[i] = _smoothed(column), _derived(column)
+        wanted = near.values[y - top, first - left :]
+        for i in range(count):
+            dx = _derived((smooth[i], smooth[i + 1], smooth[i + 2], smooth[i + 3], smooth[i + 4]))
+            dy = _smoothed((slope[i], slope[i + 1], slope[i + 2], slope[i + 3], slope[i + 4]))
+            # A gradient goes into the frame by the inverse of its transpose, up to scale.
+            u, v = d * dx - c * dy, a * dy - b * dx
+            square = u * u + v * v + TINY
+            cos, sin = (u * u - v * v) / square, (u + u) * v / square
+            weight = np.sqrt(square) * np.float32(wanted[i])
+            reals[i] += (cos * cos - sin * sin) * weight
+            imaginaries[i] += (cos + cos) * sin * weight
+    real, imaginary = float(reals.sum()), float(imaginaries.sum())
     return real, imaginary
+
+
+@inlined
+def _smoothed(values: tuple[Any, ...]) -> Any:
+    outer, inner, middle = GAUSSIAN
+    return outer * (values[0] + values[4]) + inner * (values[1] + values[3]) + middle * values[2]
+
+
+@inlined
+def _derived(values: tuple[Any, ...]) -> Any:
+    outer, inner = DERIVATIVE
+    return outer * (values[4] - values[0]) + inner * (values[3] - values[1])
 
 
 @kernel

@@ -14,6 +14,8 @@ from landtrace.vector.outlines import Floats
 Moments = tuple[float, float, float, float, float]
 
 LANES = 16
+COARSE_PENALTY, COARSE_POINTS = 4.0, 64
+"""From these on, walls come out long, so it is enough to cut at every other point."""
 UNREACHED = 2**63 - 1
 PIXEL_NOISE = 1 / 12
 """The variance that the grid alone gives a straight wall's points."""
@@ -70,13 +72,16 @@ def cut(
 ) -> tuple[list[int], float]:
     """Where walls begin and end, and their cost. `main` is the main direction, or NaN."""
     slanting = 1e9 if only_square else slant
+    points = sums.shape[1] - 1
+    stride = 2 if penalty >= COARSE_PENALTY and points >= COARSE_POINTS and points % 2 == 0 else 1
+    sums = np.ascontiguousarray(sums[:, ::stride])
     count, cos, sin = sums.shape[1] - 1, math.cos(2 * main), math.sin(2 * main)
     costs, previous = np.full(count + 1, np.inf), np.zeros(count + 1, np.int64)
     costs[0] = 0
     # What depends on a wall's length alone, the longest first.
     shares, noises, credits, limits = np.empty((4, count))
     for row in range(count):
-        length = count - row
+        length = (count - row) * stride
         shares[row], noises[row] = 1 / length, length * PIXEL_NOISE
         credits[row] = min(0.5, 0.5 * penalty / noises[row])
         limits[row] = 1.5 * PIXEL_NOISE * length + 2 * (penalty + slant)
@@ -106,7 +111,7 @@ def cut(
     cuts = [count]
     while cuts[-1]:
         cuts.append(previous[cuts[-1]])
-    return cuts[::-1], costs[count]
+    return [place * stride for place in cuts[::-1]], costs[count]
 
 
 @kernel

@@ -178,14 +178,7 @@ def _fit(points: Floats, bearing: float, scale: float, blurred: bool, style: Sty
     sums = running_sums(points)
     penalty = scale * WALL_PENALTY
     slant = scale * SLANT_PENALTY * (BLURRED_SLANT if blurred else 1)
-    cuts, _ = cut(sums, math.nan, penalty, 0.0, False)
-    main = main_direction(sums, cuts) if len(cuts) > 4 else tightest_direction(points)
-    cuts, cost = cut(sums, main, penalty, slant, style.square)
-    prior = 0.0
-    if not math.isnan(bearing):
-        its_cuts, its_cost = cut(sums, bearing, penalty, slant, style.square)
-        if its_cost < cost + BEARING_TRUST * penalty:
-            cuts, main, prior = its_cuts, bearing, BEARING_SPREAD
+    main, cuts, cost, prior = _direction(points, sums, bearing, penalty, slant, style.square)
     if not style.square:
         least_radius = 5 if scale == 1 and not blurred else 12  # blur rounds small houses
         circle = circle_of(points, cost - 3 * penalty, least_radius)
@@ -197,6 +190,28 @@ def _fit(points: Floats, bearing: float, scale: float, blurred: bool, style: Sty
         cuts = without_steps(points, sums, cuts)
     lines = wall_lines(points, sums, cuts, main, math.inf if style.square else slant, prior)
     return corners_of(points, cuts, lines, blurred and scale > 1, style.square)
+
+
+@kernel
+def _direction(
+    points: Floats, sums: Floats, bearing: float, penalty: float, slant: float, square: bool
+) -> tuple[float, list[int], float, float]:
+    """The main direction, the cuts and their cost along it, and its weight as a prior.
+
+    It is the photo's `bearing`, unless the outline's own fits far better.
+    """
+    its_cuts, its_cost = [0], math.inf
+    if not math.isnan(bearing):
+        its_cuts, its_cost = cut(sums, bearing, penalty, slant, square)
+        unbeatable = its_cost < (BEARING_TRUST + len(its_cuts) - 1) * penalty
+        if unbeatable and not len(circle_of(points, its_cost - 3 * penalty, 5)):
+            return bearing, its_cuts, its_cost, BEARING_SPREAD
+    cuts, _ = cut(sums, math.nan, penalty, 0.0, False)
+    main = main_direction(sums, cuts) if len(cuts) > 4 else tightest_direction(points)
+    cuts, cost = cut(sums, main, penalty, slant, square)
+    if its_cost < cost + BEARING_TRUST * penalty:
+        return bearing, its_cuts, cost, BEARING_SPREAD
+    return main, cuts, cost, 0.0
 
 
 @kernel
