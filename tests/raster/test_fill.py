@@ -49,6 +49,19 @@ def test_fill_with_jpeg_noise_is_nodata(colour, quality, tmp_path):
     assert valid[~ndimage.maximum_filter(hole, 41)].all()  # a grey road may touch grey fill
 
 
+@pytest.mark.parametrize("quality", [30, 50, 75])
+@pytest.mark.parametrize("colour", [0, 255, (30, 45, 50), (200, 190, 160)], ids=str)
+@pytest.mark.parametrize("place", ["hole", "round hole"])
+def test_fill_is_nodata_under_heavy_compression_and_in_dull_colours(
+    place, colour, quality, tmp_path
+):
+    hole = PLACES[place]
+    pixels = filled(town_pixels(), hole, colour)
+    valid = seen(write(tmp_path / "a.tif", pixels, jpeg_quality=quality, **JPEG))[1]
+    assert valid[hole].mean() < 0.05
+    assert valid[~ndimage.maximum_filter(hole, 65)].all()
+
+
 def test_fill_in_a_colour_that_water_could_have_is_nodata_too(tmp_path):
     path = write(tmp_path / "a.tif", filled(town_pixels(), PLACES["round hole"], (30, 45, 50)))
     assert np.array_equal(seen(path)[1], ~PLACES["round hole"])
@@ -76,11 +89,28 @@ GROUND = {
 }
 
 
-@pytest.mark.parametrize("profile", [{}, JPEG], ids=["lossless", "jpeg"])
+@pytest.mark.parametrize(
+    "profile", [{}, JPEG, JPEG | {"jpeg_quality": 40}], ids=["lossless", "jpeg", "heavy jpeg"]
+)
 @pytest.mark.parametrize("ground", GROUND)
 def test_even_ground_is_imagery(ground, profile, tmp_path):
     pixels = photographed(*GROUND[ground]).astype(np.uint8)
     assert seen(write(tmp_path / "a.tif", pixels, **profile))[1].all()
+
+
+def test_real_halls_that_are_clipped_to_white_are_imagery(data, tmp_path):
+    pixels, valid = seen(data / "world" / "images" / "cologne_0.tif")
+    bright = (1.7 * pixels).clip(max=255).astype(np.uint8)
+    white = bright.min(0) == 255
+    shown = seen(write(tmp_path / "a.tif", bright, **JPEG), any_imagery=True)[1]
+    assert white.mean() > 0.1
+    assert shown[white & valid].mean() > 0.999
+
+
+def test_real_dull_fill_off_a_coast_is_nodata(data):
+    pixels, valid = seen(data / "world" / "images" / "uscoast_0.tif")
+    fill = (pixels.transpose(1, 2, 0) == (31, 36, 30)).all(axis=2)
+    assert fill.sum() > 500_000 and valid[fill].mean() < 0.02
 
 
 def test_the_flat_colours_of_a_drawing_are_imagery(tmp_path):

@@ -25,6 +25,7 @@ from landtrace.raster.edges import (
 from landtrace.raster.fill_colours import Colour, FillColours
 from landtrace.raster.flat_cells import CELL, CHUNK, FlatCells, Reader, connected, remember
 from landtrace.raster.grid import Box
+from landtrace.raster.lossy_edges import LossyEdge, lossy_edge
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,12 @@ WIDE_CELLS = 512
 """No roof is perfectly even over so many cells."""
 COLOUR_SHARPNESS = 0.5
 """JPEG keeps colour coarsely, so a step that is mostly one of colour is only this sharp."""
+LOSSY_ENCLOSURE, LOSSY_SHARPNESS = 0.95, 0.4
+CLIPPED_SHARPNESS, HEAVY_RINGING = 0.45, 0.015
+"""The least that fill has of the measures of `LossyEdge`; these two if it is black or white."""
+CLIPPED_ENCLOSURE = 0.7
+SEAM_SHARPNESS = 0.95
+"""No lens gives so sharp a line as a seam between two sheets' fill."""
 LEAST_BORDER = 128
 """The pixels of an edge that it takes to judge it."""
 SPREAD = 4 * CELL
@@ -138,13 +145,19 @@ class Fill:
                 return None
             return _Found(colour, "unbounded", kept, np.packbits(np.ones(kept.shape, bool), axis=1))
         pixels, valid = self._read(around)
-        if self._fades(colour, coarse, pixels) or not self._colours.allows(colour):
+        core = _enlarged(coarse, around)
+        edge = lossy_edge(colour, pixels, valid, core, self._colours.span)
+        lossy = self._is_lossy_fill(colour, edge, len(cells))
+        if (not lossy and self._fades(colour, coarse, pixels)) or not self._colours.allows(colour):
             return _Found(colour, "ground", kept, np.empty(0, np.uint8))
-        area, verdict = self._judged(colour, pixels, valid, _enlarged(coarse, around))
+        area, verdict = self._judged(colour, pixels, valid, core)
         if np.count_nonzero(area.pixels) < LEAST_PIXELS:
             return None
-        if verdict == "blurred" and (len(cells) >= WIDE_CELLS or self._is_in_corner(bounds)):
+        no_roof = len(cells) >= WIDE_CELLS or self._is_in_corner(bounds)
+        if lossy or (verdict == "blurred" and no_roof):
             verdict = "fill"
+        elif not no_roof and self._is_clipped_roof(colour, edge):
+            verdict = "ground"
         reached = _enlarged(dilated(coarse, SPREAD // CELL), around)
         inside = (area.pixels & reached)[kept.within(around)]
         return _Found(colour, verdict, kept, np.packbits(inside, axis=1))
@@ -166,6 +179,20 @@ class Fill:
             area = flat_area(distance, core, valid, blur=1)
             return area, "blurred" if area.cut else "ground"
         return area, "ground"
+
+    def _is_lossy_fill(self, colour: Colour, edge: LossyEdge, cells: int) -> bool:
+        if edge.enclosure < LOSSY_ENCLOSURE:
+            return False
+        if not self._colours.is_pure(colour):
+            return edge.sharpness >= LOSSY_SHARPNESS
+        # Clipping steepens the edge of a roof or a shadow, so only heavy compression is an excuse.
+        large = cells * CELL**2 >= LEAST_PIXELS
+        return large and edge.sharpness >= CLIPPED_SHARPNESS and edge.ringing >= HEAVY_RINGING
+
+    def _is_clipped_roof(self, colour: Colour, edge: LossyEdge) -> bool:
+        """Its seams and skylights can be sharp, but more white lies behind them."""
+        patchy = 0 < edge.enclosure < CLIPPED_ENCLOSURE
+        return self._colours.is_white(colour) and patchy and edge.sharpness < SEAM_SHARPNESS
 
     def _fades(self, colour: Colour, cells: Mask, pixels: NDArray[Any]) -> bool:
         """A quick look along a line through each cell, which spares calm water a closer one."""

@@ -35,6 +35,9 @@ class FillColours:
         margin = PURE * self.span
         return not any(self._black + margin < value < self._white - margin for value in colour)
 
+    def is_white(self, colour: Colour) -> bool:
+        return min(colour) >= self._white - PURE * self.span
+
     def is_vivid(self, colour: Colour) -> bool:
         """Whether it is more colourful than any even ground."""
         return max(colour) - min(colour) > VIVID * self.span
