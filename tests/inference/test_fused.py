@@ -8,7 +8,7 @@ import torch
 from landtrace.networks import build_network
 from landtrace.networks.unpooling import pool, pool_coded, unpool_onto
 from landtrace.runtime.device import Device
-from landtrace.runtime.fusion.int8 import Int8Linear
+from landtrace.runtime.fusion.int8 import Int8Conv, Int8Linear
 from landtrace.runtime.fusion.rewrite import fused
 
 GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -59,6 +59,17 @@ def test_int8_stays_close_to_float32(name):
     with torch.inference_mode():
         wanted, found = plain(pixels), fast(pixels)
     assert (found - wanted).abs().mean() < 0.1 * wanted.std((2, 3)).mean()
+
+
+@X86
+@pytest.mark.parametrize("kernel", [5, 7])
+def test_an_int8_convolution_is_right_up_to_the_edge_and_each_tile_has_its_own_scale(kernel):
+    torch.manual_seed(0)
+    conv = torch.nn.Conv2d(24, 16, kernel, padding="same").requires_grad_(False)
+    tiles = torch.randn(3, 24, 9, 11) * torch.tensor([0, 1, 1000])[:, None, None, None]
+    wanted = torch.nn.functional.gelu(conv(tiles))
+    errors = (Int8Conv(conv)(tiles) - wanted).flatten(1).norm(dim=1)
+    assert (errors <= 0.03 * wanted.flatten(1).norm(dim=1)).all()
 
 
 @X86

@@ -25,7 +25,7 @@ LEAST_GAIN = 1.25
 class Device:
     """Where a network runs, and in which floating-point type.
 
-    With `int8`, a transformer's linear layers predict in 8-bit integers.
+    With `int8`, transformers' linear layers and large kernels predict in 8-bit integers.
     """
 
     where: torch.device

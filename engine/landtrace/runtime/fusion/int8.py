@@ -1,6 +1,6 @@
-"""Linear layers in 8-bit integers, which a CPU multiplies twice as fast as float32.
+"""Layers in 8-bit integers, which a CPU multiplies twice as fast as float32.
 
-This is dynamic quantisation with a scale for each token, and one for each output's weights.
+This is dynamic quantisation with a scale for each token or map, and one for each output's weights.
 """
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from numpy import float32
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 
 from landtrace.core.jit import kernel
 
@@ -15,6 +16,8 @@ Floats = NDArray[float32]
 
 WEIGHT_LIMIT = 63
 """AVX2 adds pairs of products in 16 bits, which larger weights would overflow."""
+FLOAT_OUTPUT: tuple[object, ...] = (1.0, 0, torch.float32, "none", [], "")
+"""oneDNN's arguments for an output that is neither quantised nor activated."""
 
 
 class Int8Linear(nn.Module):
@@ -22,9 +25,8 @@ class Int8Linear(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor, *, gelu: bool = False) -> None:
         super().__init__()
-        self._scales = weight.abs().amax(1).clamp(min=1e-30) / WEIGHT_LIMIT
-        whole = (weight / self._scales[:, None]).round()
-        self._packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), None)
+        whole, self._scales = _whole_weights(weight)
+        self._packed = torch.ops.onednn.qlinear_prepack(whole, None)
         self._zero_points = torch.zeros(len(weight), dtype=torch.int64)
         self._sums = (whole.sum(1) * self._scales).numpy()
         self._bias = bias.detach().numpy()
@@ -34,14 +36,54 @@ class Int8Linear(nn.Module):
         rows = tokens.flatten(0, -2).contiguous().numpy()
         codes, lows, steps = _quantise(rows)
         weights = (self._packed, self._scales, self._zero_points)
-        plain_output: tuple[object, ...] = (None, 1.0, 0, torch.float32, "none", [], "")
         out: Tensor = torch.ops.onednn.qlinear_pointwise(
-            torch.from_numpy(codes), 1.0, 0, *weights, *plain_output
+            torch.from_numpy(codes), 1.0, 0, *weights, None, *FLOAT_OUTPUT
         )
         _dequantise(out.numpy(), lows, steps, self._sums, self._bias)
         if self._gelu:
             torch.ops.aten.gelu_(out)
         return torch.unflatten(out, 0, tokens.shape[:-1])
+
+
+class Int8Conv(nn.Module):
+    """A convolution that keeps the size, on channels-last float32 maps, and then a GELU."""
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        whole, self._scales = _whole_weights(conv.weight.flatten(1))
+        self._geometry = ([1, 1], [0, 0], [1, 1], 1)
+        self._packed = torch.ops.onednn.qconv_prepack(
+            whole.reshape(conv.weight.shape).contiguous(), self._scales, 1.0, 0, *self._geometry
+        )
+        self._zero_points = torch.zeros(len(whole), dtype=torch.int64)
+        self._sums = whole.sum(1) * self._scales
+        self._bias = conv.get_parameter("bias").detach()
+        self._margin = conv.kernel_size[0] // 2
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs = [self._convolved(tile) for tile in x.permute(0, 2, 3, 1).contiguous()]
+        out: Tensor = torch.ops.aten.gelu_(torch.cat(outputs) if outputs[1:] else outputs[0])
+        return out
+
+    def _convolved(self, tile: Tensor) -> Tensor:
+        """Each tile (H, W, C) has its own scale, so that none depends on its batch."""
+        codes, lows, steps = _quantise(tile.numpy().reshape(1, -1))
+        low, step = lows.item(), steps.item()
+        sides = (0, 0) + (self._margin,) * 4
+        padded = functional.pad(
+            torch.from_numpy(codes).view(tile.shape), sides, value=round(-low / step)
+        )
+        weights = (self._packed, self._scales, self._zero_points, self._bias + low * self._sums)
+        out: Tensor = torch.ops.onednn.qconv_pointwise(
+            padded[None].permute(0, 3, 1, 2), step, 0, *weights, *self._geometry, *FLOAT_OUTPUT
+        )
+        return out
+
+
+def _whole_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """A matrix as integers, and each row's scale."""
+    scales = weight.abs().amax(1).clamp(min=1e-30) / WEIGHT_LIMIT
+    return (weight / scales[:, None]).round().to(torch.int8), scales
 
 
 @kernel

@@ -20,7 +20,7 @@ ONEDNN_WIDTH = 2048
 """From this width, oneDNN's AVX2 kernel can take four times as long as a matrix product."""
 
 
-def convolution(conv: nn.Conv2d, activation: nn.Module) -> nn.Module:
+def convolution(conv: nn.Conv2d, activation: nn.Module, *, int8: bool = False) -> nn.Module:
     """`activation(conv(x))` for channels-last maps, on the device and in the type of `conv`."""
     kind = ACTIVATIONS.get(type(activation))
     dtype = conv.weight.dtype
@@ -30,6 +30,10 @@ def convolution(conv: nn.Conv2d, activation: nn.Module) -> nn.Module:
             return _Product(conv, kind)
         if kind == "relu":
             return _CuDnn(conv)
+    elif kind == "gelu" and int8 and _suits_int8(conv):
+        from landtrace.runtime.fusion.int8 import Int8Conv  # Numba takes half a second to load
+
+        return Int8Conv(conv)
     elif kind and dtype == torch.float32 and _suits_winograd(conv):
         from landtrace.runtime.fusion.winograd import Winograd  # Numba takes half a second to load
 
@@ -43,6 +47,15 @@ def convolution(conv: nn.Conv2d, activation: nn.Module) -> nn.Module:
 
 def _only_avx2() -> bool:
     return torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
+def _suits_int8(conv: nn.Conv2d) -> bool:
+    """MFPI-Net's large kernels, but for those on the image. On small ones, Winograd is quicker."""
+    return (
+        conv.kernel_size in ((5, 5), (7, 7))
+        and conv.stride == conv.dilation == (1, 1)
+        and conv.groups == 1
+    )
 
 
 def _suits_winograd(conv: nn.Conv2d) -> bool:

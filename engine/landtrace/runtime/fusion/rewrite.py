@@ -29,7 +29,9 @@ def fused(network: Network, device: Device) -> Network:
             network.set_submodule(name, _as_convolutions(module))
     for name, module in list(moved(network, device).named_modules()):
         if isinstance(module, ConvNorm) and isinstance(module.conv, nn.Conv2d):
-            network.set_submodule(name, convolution(module.conv, module.activation))
+            network.set_submodule(
+                name, convolution(module.conv, module.activation, int8=device.int8)
+            )
         elif isinstance(module, SwinEncoder):
             for stage in module.swin.layers:
                 stage.blocks = nn.Sequential(*(WindowBlock(b, device.int8) for b in stage.blocks))
