@@ -10,6 +10,7 @@ import landtrace
 from landtrace.models.appearance import appearances_of
 from landtrace.models.card import parse_card
 from landtrace.models.open import read_card
+from landtrace.raster import scaling
 from tests.raster.seeing import seen, town_pixels
 from tests.scenes import iou, read, write
 
@@ -159,3 +160,9 @@ def test_a_band_named_as_infrared_is_no_colour(names, lacking, tmp_path):
         seen(path)
     assert np.array_equal(seen(path, bands="1,2,3")[0], TOWN)
     assert np.array_equal(seen(path, training=True)[0], TOWN)
+
+
+def test_a_scaling_suits_an_unusual_place_only_if_it_is_close_to_that_place():
+    places = [0.05, 0.4, 0.4, 0.45, 0.5]
+    suits = {mean: scaling._about_as_bright(mean, places) for mean in (0.03, 0.06, 0.1, 0.2, 0.8)}
+    assert suits == {0.03: False, 0.06: True, 0.1: False, 0.2: True, 0.8: True}
