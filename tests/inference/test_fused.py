@@ -73,9 +73,19 @@ def test_an_int8_convolution_is_right_up_to_the_edge_and_each_tile_has_its_own_s
 
 
 @X86
+@pytest.mark.parametrize("step", [1, 2, 4])
+def test_an_int8_convolution_does_not_overflow(step):
+    conv = torch.nn.Conv2d(24, 16, 5, padding="same").requires_grad_(False)
+    conv.weight[:] = (torch.arange(24) % step == 0)[:, None, None]
+    tiles = torch.ones(1, 24, 9, 11)
+    assert torch.allclose(Int8Conv(conv)(tiles), conv(tiles), rtol=0.01)
+
+
+@X86
 def test_int8_does_not_overflow_and_each_token_has_its_own_scale():
     torch.manual_seed(0)
-    weight = torch.cat([torch.ones(1, 256), -torch.ones(1, 256), torch.randn(30, 256)])
+    combs = [(torch.arange(256) % step == 0).float() for step in (1, 2, 4)]
+    weight = torch.stack([*combs, *(-comb for comb in combs), *torch.randn(26, 256)])
     bias = torch.zeros(32)
     even = torch.stack([torch.ones(256), -torch.ones(256), torch.zeros(256)])
     tokens = torch.cat([even, torch.randn(4, 256) * torch.logspace(-3, 3, 4)[:, None]])

@@ -14,8 +14,8 @@ from landtrace.core.jit import kernel
 
 Floats = NDArray[float32]
 
-WEIGHT_LIMIT = 63
-"""AVX2 adds pairs of products in 16 bits, which larger weights would overflow."""
+WEIGHT_LIMIT = 127
+"""Of a weight, and of the sum of two: AVX2 adds neighbouring channels' products in 16 bits."""
 FLOAT_OUTPUT: tuple[object, ...] = (1.0, 0, torch.float32, "none", [], "")
 """oneDNN's arguments for an output that is neither quantised nor activated."""
 
@@ -50,13 +50,11 @@ class Int8Conv(nn.Module):
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
-        whole, self._scales = _whole_weights(conv.weight.flatten(1))
+        whole, self._scales = _whole_weights(conv.weight)
         self._geometry = ([1, 1], [0, 0], [1, 1], 1)
-        self._packed = torch.ops.onednn.qconv_prepack(
-            whole.reshape(conv.weight.shape).contiguous(), self._scales, 1.0, 0, *self._geometry
-        )
+        self._packed = torch.ops.onednn.qconv_prepack(whole, self._scales, 1.0, 0, *self._geometry)
         self._zero_points = torch.zeros(len(whole), dtype=torch.int64)
-        self._sums = whole.sum(1) * self._scales
+        self._sums = whole.sum((1, 2, 3)) * self._scales
         self._bias = conv.get_parameter("bias").detach()
         self._margin = conv.kernel_size[0] // 2
 
@@ -81,9 +79,12 @@ class Int8Conv(nn.Module):
 
 
 def _whole_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """A matrix as integers, and each row's scale."""
-    scales = weight.abs().amax(1).clamp(min=1e-30) / WEIGHT_LIMIT
-    return (weight / scales[:, None]).round().to(torch.int8), scales
+    """Weights (outputs, inputs, ...) as integers, and each output's scale."""
+    pairs = weight[:, :-1:2] + weight[:, 1::2]
+    largest = torch.cat([weight, pairs], dim=1).flatten(1).abs().amax(1)
+    scales = largest.clamp(min=1e-30) / WEIGHT_LIMIT
+    whole = (weight.flatten(1) / scales[:, None]).round().to(torch.int8)
+    return whole.reshape(weight.shape).contiguous(), scales
 
 
 @kernel

@@ -36,8 +36,9 @@ def fused(network: Network, device: Device) -> Network:
             for stage in module.swin.layers:
                 stage.blocks = nn.Sequential(*(WindowBlock(b, device.int8) for b in stage.blocks))
         elif isinstance(module, DinoNet):
+            first, *later = module.vit.blocks  # the first makes a third of int8's whole error
             module.vit.blocks = nn.Sequential(
-                *(VitBlock(b, device.int8) for b in module.vit.blocks)
+                VitBlock(first, int8=False), *(VitBlock(b, device.int8) for b in later)
             )
     return network
 
