@@ -4,7 +4,7 @@ import pytest
 import shapely
 
 import landtrace
-from tests.scenes import features, iou, read
+from tests.scenes import features, iou, read, write
 
 
 @pytest.mark.parametrize(
@@ -33,3 +33,15 @@ def test_real_imagery_gives_one_map_at_any_block_size_and_precision(model, data,
         assert len(polygons) and shapely.is_valid(polygons).all()
     assert (run("b.tif", block_size=1024) == fast).mean() >= 0.9999
     assert (run("c.tif", precision="fp32") == fast).mean() >= 0.998
+
+
+@pytest.mark.slow
+def test_dinos_fast_path_agrees_with_float32_on_real_imagery(data, tmp_path):
+    pixels = read(data / "test/images/pardubice_r1c3.tif", None)[:, 600:1800, 600:1800]
+    image = write(tmp_path / "photo.tif", pixels)
+    fast, exact = (
+        read(landtrace.segment(image, tmp_path / f"{way}.tif", model="dino", precision=way).output)
+        for way in ("auto", "fp32")
+    )
+    assert (exact == 1).mean() > 0.05
+    assert (fast == exact).mean() >= 0.998
