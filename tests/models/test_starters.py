@@ -1,6 +1,7 @@
 """The shipped starters on imagery that they were not trained on."""
 
 import pytest
+import rasterio
 import shapely
 
 import landtrace
@@ -45,3 +46,12 @@ def test_dinos_fast_path_agrees_with_float32_on_real_imagery(data, tmp_path):
     )
     assert (exact == 1).mean() > 0.05
     assert (fast == exact).mean() >= 0.998
+
+
+@pytest.mark.parametrize("model", ["msnet", "mfpinet"])
+def test_smooth_sand_is_neither_water_nor_a_building(model, data, tmp_path):
+    with rasterio.open(data / "world/images/usdesert_0.tif") as sheet:  # its east has no labels
+        pixels = sheet.read(window=((1400, 1848), (3600, 4048)))
+    image = write(tmp_path / "sand.tif", pixels)
+    found = landtrace.segment(image, tmp_path / "map.tif", model=model, pixel_size=1).output
+    assert (read(found) != 0).mean() < 0.002
