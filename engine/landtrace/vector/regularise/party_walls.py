@@ -23,7 +23,7 @@ LEAST_FAMILY = 12
 """The length of wall that makes a direction worth trying."""
 ROUNDS = 3
 """A chord may end on one of an earlier round, if that round found any in its direction."""
-LEAST_SCORE = 0.09
+LEAST_SCORE = 0.11
 LEAST_ROOMY = 0.6
 """The share of a chord that must have room on both sides."""
 RIM = 2
