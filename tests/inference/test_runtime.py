@@ -22,6 +22,13 @@ def predict(runtime):
         return torch.stack(list(runtime.predict(TILES, [Orientation()])))
 
 
+def assert_alike(found, wanted):
+    """Rounding can change which of two nearly equal pixels wins one of MSNet's poolings."""
+    errors = (found - wanted).abs()
+    assert errors.mean() < 1e-5
+    assert errors.max() < 0.01
+
+
 def runtime_with_room_for(tiles, sizes):
     def predictor(batch):
         if len(batch) > tiles:
@@ -58,7 +65,7 @@ def test_tiles_that_overflow_half_precision_are_redone_in_float32(caplog):
             second.conv.weight /= 2**20
         return predict(Runtime(model.card, TorchPredictor(model.network, device), device))
 
-    assert (probabilities(torch.float16) - probabilities(torch.float32)).abs().max() < 1e-4
+    assert_alike(probabilities(torch.float16), probabilities(torch.float32))
     assert "redone in float32" in caplog.text
 
 
@@ -84,7 +91,7 @@ def test_fused_kernels_that_fail_on_this_computer_are_not_used(fault, monkeypatc
     wanted = probabilities()
     assert not caplog.text
     monkeypatch.setattr(rewrite, "convolution", Faulty)
-    assert (probabilities() - wanted).abs().max() < 1e-4
+    assert_alike(probabilities(), wanted)
     assert "slower kernels" in caplog.text
 
 
