@@ -23,10 +23,10 @@ def predict(runtime):
 
 
 def assert_alike(found, wanted):
-    """Rounding can change which of two nearly equal pixels wins one of MSNet's poolings."""
-    errors = (found - wanted).abs()
-    assert errors.mean() < 1e-5
-    assert errors.max() < 0.01
+    """Rounding can change which of two nearly equal pixels wins a pooling, in a tile or two."""
+    worst = (found - wanted).abs().amax((1, 2, 3))
+    assert worst.median() < 1e-5
+    assert worst.max() < 0.01
 
 
 def runtime_with_room_for(tiles, sizes):
