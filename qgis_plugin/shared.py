@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from qgis.PyQt.QtCore import QCoreApplication
 
 if TYPE_CHECKING:
-    from landtrace import legend, options, style
+    from landtrace import legend, option_fields, options, style
 else:
-    from .engine.landtrace import legend, options, style
+    from .engine.landtrace import legend, option_fields, options, style
 
-__all__ = ["FOLDER", "legend", "options", "style", "tr", "version"]
+__all__ = ["FOLDER", "legend", "option_fields", "options", "style", "tr", "version"]
 
 FOLDER = Path(__file__).parent
 

@@ -30,7 +30,7 @@ from ..handover.results import VectorDestination
 from ..handover.vectors import Area, VectorInput
 from ..messages import FILE_FLAGS, Control, Wording
 from ..settings import engine_environment, engine_python
-from ..shared import FOLDER, options, tr, version
+from ..shared import FOLDER, option_fields, options, tr, version
 from .parameters import POLYGONS, parameter_for, value_of
 
 ICON = str(FOLDER / "icon.svg")
@@ -42,7 +42,10 @@ JOBS = (
     options.AssessOptions,
     options.TrainOptions,
 )
-FLAGS = {*FILE_FLAGS, *(options.flag_of(name) for job in JOBS for name, _, _ in job.described())}
+FLAGS = {
+    *FILE_FLAGS,
+    *(option_fields.flag_of(name) for job in JOBS for name, _, _ in job.described()),
+}
 
 
 class Relay:
@@ -79,7 +82,7 @@ class Algorithm(QgsProcessingAlgorithm):
     With no such parameter, `ELSEWHERE` may say where in QGIS the same is done.
     """
 
-    OPTIONS: ClassVar[type[options.Options]] = options.Options
+    OPTIONS: ClassVar[type[option_fields.Options]] = option_fields.Options
     PAGE: ClassVar[str]
     RENAMED: ClassVar[Mapping[str, str]] = {"--aoi": "MASK", "--vectors": "BUILDINGS"}
     ELSEWHERE: ClassVar[Mapping[str, str]] = {"--crs": "Raster > Projections > Assign Projection"}

@@ -16,7 +16,7 @@ from qgis.core import (
 )
 
 from ..handover.rasters import wkt_of
-from ..shared import options, tr
+from ..shared import option_fields, tr
 
 POLYGONS = [Qgis.ProcessingSourceType.VectorPolygon]
 
@@ -39,7 +39,7 @@ def _word(value: Any, choices: Sequence[str]) -> Any:
 
 
 def parameter_for(
-    name: str, option: options.Option, default: Any
+    name: str, option: option_fields.Option, default: Any
 ) -> QgsProcessingParameterDefinition:
     """The option `tile_size` becomes the parameter `TILE_SIZE`."""
     key = name.upper()
@@ -64,7 +64,7 @@ def parameter_for(
 def value_of(
     algorithm: QgsProcessingAlgorithm,
     name: str,
-    option: options.Option,
+    option: option_fields.Option,
     parameters: dict[str, Any],
     context: QgsProcessingContext,
 ) -> Any:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from landtrace import options
+from landtrace import option_fields, options
 from landtrace.cli.main import app
 from qgis_plugin.messages import COMMAND_LINE_PHRASES, FILE_FLAGS, Control, Wording
 from tasks import ROOT
@@ -96,7 +96,7 @@ def test_the_plugin_knows_every_flag_and_no_phrase_that_is_gone(messages):
     commands = typer.main.get_command(app).commands.values()
     flags = {flag for c in commands for p in c.params for flag in p.opts if flag.startswith("--")}
     jobs = [kind for kind in vars(options).values() if hasattr(kind, "described")]
-    of_options = {options.flag_of(name) for job in jobs for name, _, _ in job.described()}
+    of_options = {option_fields.flag_of(name) for job in jobs for name, _, _ in job.described()}
     assert set(FILE_FLAGS) == flags - of_options - {"--json"}
     for phrase in COMMAND_LINE_PHRASES:
         assert any(re.search(phrase, text) for text in messages), phrase

@@ -15,7 +15,8 @@ from landtrace.cli.running import GRACE, explain, leave, logging_to, run_until, 
 from landtrace.core.process import prepare_process
 from landtrace.core.progress import Progress
 from landtrace.errors import Cancelled, InputError, LandtraceError
-from landtrace.options import DeviceOptions, Option, Options, flag_of
+from landtrace.option_fields import Option, Options, flag_of
+from landtrace.options import DeviceOptions
 
 _TYPES = {"integer": int, "number": float}
 

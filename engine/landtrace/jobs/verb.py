@@ -13,7 +13,7 @@ from typing import Any
 
 from landtrace.core.progress import Progress
 from landtrace.errors import InputError
-from landtrace.options import Options
+from landtrace.option_fields import Options
 
 Locations = str | Path | Sequence[str | Path]
 """One file, folder or URL, or several."""
