@@ -102,12 +102,10 @@ class BuildingDrawer:
         outlines = replace(traced, points=points, rings=rings)
         party_walls = np.full(len(traced), None, object)
         large = traced.measures()[0] >= LEAST_BLOCK * self._coarseness**2
-        for row in np.flatnonzero(large).tolist() if len(planes) > 1 else ():
-            first, end = traced.polygons[row : row + 2]
-            shell = points[rings[first] : rings[first + 1]]
-            own = traced.rings[first : end + 1]
-            found = find_party_walls(traced.points, own, shell, frames[row], planes[1])
-            party_walls[row] = found if len(found) else None
+        if len(planes) > 1:
+            party_walls[large] = find_party_walls(
+                traced[large], outlines[large], frames[large], planes[1]
+            )
         return Drawn(outlines, fitted[traced.polygons[:-1]] != UNFITTED, party_walls)
 
     def _grey(self, box: Box) -> Window | None:

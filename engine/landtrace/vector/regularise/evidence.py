@@ -101,6 +101,8 @@ def region_mask(points: Floats, rings: Ints, step: int, margin: int) -> Window:
             for row in range((int(low) + back) // step, (int(high) + back) // step):
                 mask[row - top, col] ^= 1
     for row in range(height):
-        for col in range(1, width + 1):
-            mask[row, col] ^= mask[row, col - 1]
+        inside = 0
+        for col in range(width + 1):
+            inside ^= mask[row, col]
+            mask[row, col] = inside
     return Window(mask, left * step, top * step, step)

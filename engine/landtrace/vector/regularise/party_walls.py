@@ -6,12 +6,13 @@ where there must be room for a building. Lengths are in tolerance pixels.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from landtrace.core.jit import inlined, kernel
-from landtrace.vector.outlines import Floats, Ints
+from landtrace.vector.outlines import Floats, Geometries, Ints, Outlines
 from landtrace.vector.regularise.evidence import Window, region_mask
 
 FLANK = 6
@@ -28,46 +29,80 @@ LEAST_ROOMY = 0.6
 """The share of a chord that must have room on both sides."""
 RIM = 2
 """How far a polygon's own outline reaches into it."""
-OUTSIDE = -1.0
-ROOTS = np.sqrt(np.arange(256, dtype=np.float32) / 255)
+OUTSIDE = 0
+BITS = 24
+ONE = 1 << BITS
+"""Positions between pixels are in fixed point, which is twice as fast."""
+STRONGEST = 255
+ROOTS = np.sqrt(np.arange(256) * STRONGEST).round().clip(1).astype(np.uint8)
+"""A stored probability's strength. By its root, a faint line throughout beats a strong patch."""
 
-Plane = NDArray[np.float32]
+Plane = NDArray[np.uint8]
+"""Strengths on a polygon, and `OUTSIDE` round it."""
+
+
+def find_party_walls(
+    traced: Outlines, fitted: Outlines, frames: Floats, outline: Window
+) -> Geometries:
+    """Each block's party walls or None: (N, 4), a middle and a half in pixels, best first."""
+    shells = fitted.with_rings(fitted.shells)
+    walls, counts = _of_blocks(
+        traced.points, traced.rings, traced.polygons, shells.points, shells.rings, frames, outline
+    )
+    found = np.full(len(traced), None, object)
+    ends = counts.cumsum()
+    for row in np.flatnonzero(counts):
+        found[row] = walls[ends[row] - counts[row] : ends[row]]
+    return found
 
 
 @kernel
-def find_party_walls(
+def _of_blocks(
     traced: Floats,
     rings: Ints,
-    shell: Floats,
-    frame: Floats,
+    polygons: Ints,
+    shells: Floats,
+    shell_starts: Ints,
+    frames: Floats,
     outline: Window,
-) -> Floats:
-    """One polygon's party walls, best first: (N, 4), a point and a direction in pixels.
+) -> tuple[Floats, Ints]:
+    """All blocks' party walls, and how many each has."""
+    walls, counts = np.empty((0, 4)), np.zeros(len(frames), np.int64)
+    for row in range(len(frames)):
+        own = rings[polygons[row] : polygons[row + 1] + 1]
+        shell = shells[shell_starts[row] : shell_starts[row + 1]]
+        found = _of_block(traced, own, shell, frames[row], outline)
+        counts[row] = len(found)
+        if len(found):
+            walls = np.concatenate((walls, found))
+    return walls, counts
 
-    `rings` has its rings' starts in `traced`, and `shell` is its fitted outline.
-    """
+
+@kernel
+def _of_block(traced: Floats, rings: Ints, shell: Floats, frame: Floats, outline: Window) -> Floats:
+    """`rings` has the block's rings' starts in `traced`, and `shell` is its fitted outline."""
     mask = region_mask(traced, rings, 1, 1)
     strengths = _strengths(mask, outline)
-    if not _has_inner_outline(strengths):
-        return np.empty((0, 4))
-    directions = _directions(shell, frame)
     corners = traced[rings[0] : rings[1]] - np.array((mask.left, mask.top))
     (a, b), (c, d) = frame[0], frame[1]
     area = a * d - b * c
     found = np.empty((0, 5))  # the middle and the half of each chord in the frame, and its score
+    views = [
+        (angle, *_turned(strengths, corners, frame, angle)) for angle in _directions(shell, frame)
+    ]
+    before = 0
     for _ in range(ROUNDS):
         offers = np.empty((0, 5))
-        for angle in directions:
-            grid, u, v = _turned(strengths, corners, frame, angle)
-            _bar(grid, u, v, angle, found)
+        for angle, grid, u, v in views:
+            _bar(grid, u, v, angle, found[before:])
             along = _chords(grid, u, v, angle)
-            across = _chords(grid.T[::-1], v, 1 - u - grid.shape[1], angle + math.pi / 2)
+            across = _chords(_quarter_turned(grid), v, 1 - u - grid.shape[1], angle + math.pi / 2)
             offers = np.concatenate((offers, along, across))
         before = len(found)
         for index in np.argsort(-offers[:, 4], kind="mergesort"):
             if _is_clear(offers[index], found, before):
                 found = np.concatenate((found, offers[index : index + 1]))
-        directions = [angle for angle in directions if _has_chord(found[before:], angle)]
+        views = [view for view in views if _has_chord(found[before:], view[0])]
     walls = np.empty((len(found), 4))
     for i in range(len(found)):
         for k in (0, 2):
@@ -80,29 +115,14 @@ def find_party_walls(
 
 @kernel
 def _strengths(mask: Window, outline: Window) -> Plane:
-    """The root of the outline's probability on the mask's pixels, and `OUTSIDE` on the others.
-
-    By its root, a faint line throughout beats a strong patch.
-    """
-    strengths = np.full(mask.values.shape, OUTSIDE, np.float32)
-    values = outline.values[mask.top + 1 - outline.top :, mask.left + 1 - outline.left :]
-    for y in range(1, len(strengths)):
-        for x in range(1, strengths.shape[1]):
-            if mask.values[y, x]:
-                strengths[y, x] = ROOTS[values[y - 1, x - 1]]
+    inside, values = mask.values, outline.values
+    strengths = np.full(inside.shape, OUTSIDE, np.uint8)
+    top, left = mask.top - outline.top, mask.left - outline.left
+    for y in range(len(strengths)):
+        for x in range(strengths.shape[1]):
+            if inside[y, x]:
+                strengths[y, x] = ROOTS[values[np.uint64(top + y), np.uint64(left + x)]]
     return strengths
-
-
-@kernel
-def _has_inner_outline(strengths: Plane) -> bool:
-    """Whether any is strong enough, away from the polygon's own. Most buildings have none."""
-    for y in range(RIM, strengths.shape[0] - RIM):
-        for x in range(RIM, strengths.shape[1] - RIM):
-            if strengths[y, x] ** 2 > LEAST_SCORE:
-                down = min(strengths[y - RIM, x], strengths[y + RIM, x])
-                if min(down, strengths[y, x - RIM], strengths[y, x + RIM]) != OUTSIDE:
-                    return True
-    return False
 
 
 @kernel
@@ -145,30 +165,51 @@ def _turned(
         top, bottom = min(vs[i], vs[i + 1]) - first_v, max(vs[i], vs[i + 1]) - first_v
         for row in range(int(top), int(bottom) + 2):
             starts[row], ends[row] = min(starts[row], int(left)), max(ends[row], int(right) + 2)
-    grid = np.full((rows, cols), OUTSIDE, np.float32)
-    x_step, y_step = d / area, -c / area
+    grid = np.full((rows, cols), OUTSIDE, np.uint8)
+    height, width = strengths.shape
+    x_step, y_step = round(d / area * ONE), round(-c / area * ONE)
     for row in range(rows):
-        x = (d * first_u - b * (row + first_v)) / area - 0.5
-        y = (a * (row + first_v) - c * first_u) / area - 0.5
+        first_x = round(((d * first_u - b * (row + first_v)) / area - 0.5) * ONE)
+        first_y = round(((a * (row + first_v) - c * first_u) / area - 0.5) * ONE)
         for col in range(starts[row], ends[row]):
-            grid[row, np.uint64(col)] = _strength_at(strengths, x + col * x_step, y + col * y_step)
+            x, y = first_x + col * x_step, first_y + col * y_step
+            left, top = x >> BITS, y >> BITS
+            if 0 <= left < width - 1 and 0 <= top < height - 1:
+                around = (
+                    np.int64(strengths[np.uint64(top), np.uint64(left)]),
+                    np.int64(strengths[np.uint64(top), np.uint64(left + 1)]),
+                    np.int64(strengths[np.uint64(top + 1), np.uint64(left)]),
+                    np.int64(strengths[np.uint64(top + 1), np.uint64(left + 1)]),
+                )
+                grid[row, np.uint64(col)] = _between(around, x & ONE - 1, y & ONE - 1)
     return grid, first_u, first_v
 
 
 @inlined
-def _strength_at(strengths: Plane, x: float, y: float) -> float:
-    """Bilinear, over the pixels that are inside; `OUTSIDE` if those weigh less than half."""
-    if not (0 <= x < strengths.shape[1] - 1 and 0 <= y < strengths.shape[0] - 1):
-        return OUTSIDE
-    left, top = int(x), int(y)
-    total, weights = 0.0, 0.0
-    for row, row_weight in ((top, 1 + top - y), (top + 1, y - top)):
-        for col, col_weight in ((left, 1 + left - x), (left + 1, x - left)):
-            value = strengths[np.uint64(row), np.uint64(col)]
-            if value != OUTSIDE:
-                total += row_weight * col_weight * value
-                weights += row_weight * col_weight
-    return total / weights if weights >= 0.5 else OUTSIDE
+def _between(around: tuple[Any, ...], x: int, y: int) -> int:
+    """Bilinear, over those of four pixels that are inside; `OUTSIDE` if they weigh under half."""
+    a, b, c, d = around
+    total = _bilinear(a, b, c, d, x, y)
+    if min(a, b, c, d) != OUTSIDE:
+        return (total + ONE * ONE // 2) >> 2 * BITS
+    weights = _bilinear(min(a, 1), min(b, 1), min(c, 1), min(d, 1), x, y)
+    return int(total / weights + 0.5) if 2 * weights >= ONE * ONE else OUTSIDE
+
+
+@inlined
+def _bilinear(a: int, b: int, c: int, d: int, x: int, y: int) -> int:
+    upper, lower = a * ONE + (b - a) * x, c * ONE + (d - c) * x
+    return upper * ONE + (lower - upper) * y
+
+
+@kernel
+def _quarter_turned(grid: Plane) -> Plane:
+    rows, cols = grid.shape
+    turned = np.empty((cols, rows), np.uint8)
+    for col in range(cols):
+        for row in range(rows):
+            turned[col, row] = grid[row, np.uint64(cols - 1 - col)]
+    return turned
 
 
 @kernel
@@ -188,19 +229,29 @@ def _bar(grid: Plane, first_u: int, first_v: int, angle: float, chords: Floats) 
 def _chords(grid: Plane, first_u: int, first_v: int, angle: float) -> Floats:
     """The runs along the grid's rows that look like party walls."""
     cos, sin = math.cos(angle), math.sin(angle)
+    rows, cols = grid.shape
     chords = np.empty((0, 5))
-    for row in range(FLANK, len(grid) - FLANK):
-        line = grid[row]
-        end = 0
-        while end < len(line):
-            start = end
-            while end < len(line) and line[np.uint64(end)] == OUTSIDE:
-                start = end = end + 1
-            while end < len(line) and line[np.uint64(end)] != OUTSIDE:
+    sums = np.zeros((rows, cols + 1), np.int32)  # of each row's cells before a column
+    depths = np.zeros(cols, np.int32)  # how many cells are inside, from the last row upwards
+    profile = np.empty(2 * FLANK + 1, np.int64)
+    for last in range(rows):
+        total = 0
+        for col in range(cols):
+            total += np.int64(grid[last, col])
+            sums[last, col + 1] = total
+        for col in range(cols):
+            depths[col] = depths[col] + 1 if grid[last, col] != OUTSIDE else 0
+        row = last - FLANK
+        end = 0 if row >= FLANK else cols
+        while end < cols:
+            while end < cols and grid[np.uint64(row), np.uint64(end)] == OUTSIDE:
                 end += 1
-            if end - start < LEAST_CHORD or not _is_strong(line, start, end):
+            start = end
+            while end < cols and grid[np.uint64(row), np.uint64(end)] != OUTSIDE:
+                end += 1
+            if end - start < LEAST_CHORD:
                 continue
-            score = _score(grid, row, start, end)
+            score = _score(sums, depths, profile, row, start, end)
             if score > LEAST_SCORE:
                 u, v, half = first_u + (start + end - 1) / 2, first_v + row, (end - start) / 2
                 chord = np.array(
@@ -210,41 +261,39 @@ def _chords(grid: Plane, first_u: int, first_v: int, angle: float) -> Floats:
     return chords
 
 
-@inlined
-def _is_strong(line: Plane, start: int, end: int) -> bool:
-    """Whether a run could score enough, which rules most runs out at little cost."""
-    trim = min(RIM, (end - start - 1) // 2)
-    total = 0.0
-    for col in range(start + trim, end - trim):
-        total += line[np.uint64(col)]
-    return total > LEAST_ROOMY * (end - start - 2 * trim) * math.sqrt(LEAST_SCORE)
-
-
 @kernel
-def _score(grid: Plane, row: int, start: int, end: int) -> float:
-    """The outline's strength along a run, less that of the shallower valley beside it."""
+def _score(
+    sums: NDArray[np.int32],
+    depths: NDArray[np.int32],
+    profile: Ints,
+    row: int,
+    start: int,
+    end: int,
+) -> float:
+    """The outline's strength along a run, less that of the shallower valley beside it.
+
+    Only the columns with room on both sides count. `profile` is space to work in.
+    """
     # Every run's ends lie on the block's own outline, and so say nothing.
     trim = min(RIM, (end - start - 1) // 2)
-    count = 0
-    for col in range(start + trim, end - trim):
-        count += min(grid[row - FLANK, col], grid[row + FLANK, col]) != OUTSIDE
-    if count < LEAST_ROOMY * (end - start - 2 * trim):
-        return 0.0
-    profile = np.zeros(2 * FLANK + 1)
-    band = grid[row - FLANK : row + FLANK + 1]
-    count = 0
-    for col in range(start + trim, end - trim):
-        roomy = True
-        for k in range(2 * FLANK + 1):
-            roomy &= band[k, np.uint64(col)] != OUTSIDE
-        if roomy:
-            for k in range(2 * FLANK + 1):
-                profile[k] += band[k, np.uint64(col)]
-            count += 1
-    if count < LEAST_ROOMY * (end - start - 2 * trim):
-        return 0.0
-    valley = max(profile[:FLANK].min(), profile[FLANK + 1 :].min())
-    return float((profile[FLANK] / count) ** 2 - (valley / count) ** 2)
+    start, end = start + trim, end - trim
+    for k in range(len(profile)):
+        profile[k] = 0
+    count, col = 0, start
+    while col < end:
+        first = col
+        while col < end and depths[np.uint64(col)] >= len(profile):
+            col += 1
+        for k in range(len(profile) if col > first else 0):
+            line = np.uint64(row - FLANK + k)
+            profile[k] += sums[line, np.uint64(col)] - sums[line, np.uint64(first)]
+        count += col - first
+        col += 1
+    above, below = profile[0], profile[-1]
+    for k in range(1, FLANK):
+        above, below = min(above, profile[k]), min(below, profile[FLANK + k])
+    contrast = (profile[FLANK] ** 2 - max(above, below) ** 2) / (STRONGEST * count) ** 2
+    return contrast if count >= LEAST_ROOMY * (end - start) else 0.0
 
 
 @kernel
