@@ -36,7 +36,9 @@ def blurred(shapes, sigma):
     return ndimage.gaussian_filter(burn(np.array(shapes, object), BOX).astype(float), sigma)
 
 
-def drawn(houses, lines=None, water=None, block=160, parcels=None, blur=1.5, **options):
+def drawn(
+    houses, lines=None, water=None, block=160, parcels=None, blur=1.5, strength=0.8, **options
+):
     """What is made of a network's blurred view of `houses`, whose outline output shows `lines`."""
     built = blurred(houses, blur)
     classes = (built > 0.5).astype(np.uint8)
@@ -44,7 +46,7 @@ def drawn(houses, lines=None, water=None, block=160, parcels=None, blur=1.5, **o
         classes[burn(np.array([water]), BOX) & (classes == 0)] = 2
     lines = shapely.boundary(houses) if lines is None else lines
     planes = np.stack(
-        [np.maximum(built, 1 - built), 0.8 * blurred(shapely.buffer(lines, 1.2), 0.8)]
+        [np.maximum(built, 1 - built), strength * blurred(shapely.buffer(lines, 1.2), 0.8)]
     )
     planes = (255 * planes).astype(np.uint8)
     photo = 60 + 120 * blurred(houses, 0.5)[None].astype(np.float32)
@@ -91,6 +93,27 @@ def test_a_line_that_does_not_cross_the_roof_does_not_cut_it():
     x, y = house.centroid.coords[0]
     ridge = shapely.LineString([(x, y - 20), (x, y - 8)])
     assert len(drawn([house], [house.boundary, ridge])) == 1
+
+
+@pytest.mark.parametrize(("across", "parts"), [(False, 1), (True, 2)])
+def test_a_faint_line_divides_a_barn_across_but_not_along_its_ridge(across, parts):
+    line = [(30, 0), (30, 20)] if across else [(0, 10), (60, 10)]
+    barn, line = placed([shapely.box(0, 0, 60, 20), shapely.LineString(line)], 12)
+    assert len(drawn([barn], [line], strength=0.2)) == parts
+
+
+def test_a_long_party_wall_follows_its_own_wing():
+    wing = affinity.rotate(shapely.box(0, 0, 90, 100), 5, origin=(0, 0))
+    wall = affinity.rotate(shapely.LineString([(0, 50), (90, 50)]), 5, origin=(0, 0))
+    block, wall = placed([wing.union(shapely.box(-20, -10, 110, 15)), wall], 0)
+    one, other = drawn([block], [wall]).geometries
+    assert one.intersection(other).hausdorff_distance(wall) < 2
+
+
+def test_a_blurred_house_with_square_edges_in_the_photo_is_not_drawn_round():
+    cross = shapely.box(-15, -9, 15, 9).union(shapely.box(-9, -15, 9, 15))
+    (found,) = drawn(placed([cross], 20), blur=5).geometries
+    assert np.median(angles(found.exterior)) == pytest.approx(90, abs=0.01)
 
 
 def test_buildings_are_the_same_at_any_block_size():

@@ -86,16 +86,14 @@ class BuildingDrawer:
         """Buildings within `box`, or without evidence if that is None."""
         grey = self._grey(box) if box else None
         planes = self._planes(box) if box else []
-        angles = np.full(len(traced), np.nan)
+        seen = np.zeros(len(traced), complex)
         if grey:
-            angles = bearings(
-                traced.points, traced.rings, traced.polygons, frames, grey, self._reach
-            )
+            seen = bearings(traced.points, traced.rings, traced.polygons, frames, grey, self._reach)
         counts = np.diff(traced.polygons)
         ring_frames = frames.repeat(counts, axis=0)
         confidence = planes[0] if planes else NO_PLANE
         points, rings, fitted = fit_rings(
-            traced.points, traced.rings, ring_frames, angles.repeat(counts), confidence, self._style
+            traced.points, traced.rings, ring_frames, seen.repeat(counts), confidence, self._style
         )
         if grey:
             snap_walls(points, rings, ring_frames, fitted == MOVABLE, grey, self._snap)

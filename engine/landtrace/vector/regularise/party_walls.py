@@ -6,14 +6,21 @@ where there must be room for a building. Lengths are in tolerance pixels.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from landtrace.core.jit import inlined, kernel
+from landtrace.core.jit import kernel
 from landtrace.vector.outlines import Floats, Geometries, Ints, Outlines
 from landtrace.vector.regularise.evidence import Window, region_mask
+from landtrace.vector.regularise.strengths import (
+    OUTSIDE,
+    STRONGEST,
+    Plane,
+    quarter_turned,
+    strengths_within,
+    turned_grid,
+)
 
 FLANK = 6
 """The room that a chord needs on either side."""
@@ -22,23 +29,15 @@ SPACING = 5
 LEAST_CHORD = 3
 LEAST_FAMILY = 12
 """The length of wall that makes a direction worth trying."""
+FAMILY_TURN, FAMILY_DRIFT = math.radians(6), 3
+"""A wall has another's direction if it turns from it, and over its length drifts, by less."""
 ROUNDS = 3
 """A chord may end on one of an earlier round, if that round found any in its direction."""
-LEAST_SCORE = 0.11
+LEAST_SCORE = 0.085
 LEAST_ROOMY = 0.6
 """The share of a chord that must have room on both sides."""
 RIM = 2
 """How far a polygon's own outline reaches into it."""
-OUTSIDE = 0
-BITS = 24
-ONE = 1 << BITS
-"""Positions between pixels are in fixed point, which is twice as fast."""
-STRONGEST = 255
-ROOTS = np.sqrt(np.arange(256) * STRONGEST).round().clip(1).astype(np.uint8)
-"""A stored probability's strength. By its root, a faint line throughout beats a strong patch."""
-
-Plane = NDArray[np.uint8]
-"""Strengths on a polygon, and `OUTSIDE` round it."""
 
 
 def find_party_walls(
@@ -82,13 +81,14 @@ def _of_blocks(
 def _of_block(traced: Floats, rings: Ints, shell: Floats, frame: Floats, outline: Window) -> Floats:
     """`rings` has the block's rings' starts in `traced`, and `shell` is its fitted outline."""
     mask = region_mask(traced, rings, 1, 1)
-    strengths = _strengths(mask, outline)
+    strengths = strengths_within(mask, outline)
     corners = traced[rings[0] : rings[1]] - np.array((mask.left, mask.top))
     (a, b), (c, d) = frame[0], frame[1]
     area = a * d - b * c
     found = np.empty((0, 5))  # the middle and the half of each chord in the frame, and its score
     views = [
-        (angle, *_turned(strengths, corners, frame, angle)) for angle in _directions(shell, frame)
+        (angle, *turned_grid(strengths, corners, frame, angle))
+        for angle in _directions(shell, frame)
     ]
     before = 0
     for _ in range(ROUNDS):
@@ -96,7 +96,7 @@ def _of_block(traced: Floats, rings: Ints, shell: Floats, frame: Floats, outline
         for angle, grid, u, v in views:
             _bar(grid, u, v, angle, found[before:])
             along = _chords(grid, u, v, angle)
-            across = _chords(_quarter_turned(grid), v, 1 - u - grid.shape[1], angle + math.pi / 2)
+            across = _chords(quarter_turned(grid), v, 1 - u - grid.shape[1], angle + math.pi / 2)
             offers = np.concatenate((offers, along, across))
         before = len(found)
         for index in np.argsort(-offers[:, 4], kind="mergesort"):
@@ -114,18 +114,6 @@ def _of_block(traced: Floats, rings: Ints, shell: Floats, frame: Floats, outline
 
 
 @kernel
-def _strengths(mask: Window, outline: Window) -> Plane:
-    inside, values = mask.values, outline.values
-    strengths = np.full(inside.shape, OUTSIDE, np.uint8)
-    top, left = mask.top - outline.top, mask.left - outline.left
-    for y in range(len(strengths)):
-        for x in range(strengths.shape[1]):
-            if inside[y, x]:
-                strengths[y, x] = ROOTS[values[np.uint64(top + y), np.uint64(left + x)]]
-    return strengths
-
-
-@kernel
 def _directions(shell: Floats, frame: Floats) -> list[float]:
     """The directions of the outline's longer families of walls, give or take right angles."""
     angles, lengths = np.empty(len(shell) - 1), np.empty(len(shell) - 1)
@@ -138,78 +126,10 @@ def _directions(shell: Floats, frame: Floats) -> list[float]:
         longest = angles[lengths.argmax()]
         directions.append(longest)
         for i in range(len(angles)):
-            if math.cos(4 * (angles[i] - longest)) > 0.9:  # within 6 degrees
+            turn = math.acos(math.cos(4 * (angles[i] - longest))) / 4
+            if turn < FAMILY_TURN and turn * lengths[i] < FAMILY_DRIFT:
                 lengths[i] = 0
     return directions
-
-
-@kernel
-def _turned(
-    strengths: Plane, corners: Floats, frame: Floats, angle: float
-) -> tuple[Plane, int, int]:
-    """The `strengths` on a grid whose rows run at `angle`, and that grid's first cell.
-
-    It spans the polygon's `corners`, and is `OUTSIDE` beyond the polygon.
-    """
-    cos, sin = math.cos(angle), math.sin(angle)
-    a, b = frame[0, 0] * cos + frame[1, 0] * sin, frame[0, 1] * cos + frame[1, 1] * sin
-    c, d = frame[1, 0] * cos - frame[0, 0] * sin, frame[1, 1] * cos - frame[0, 1] * sin
-    area = a * d - b * c
-    us, vs = a * corners[:, 0] + b * corners[:, 1], c * corners[:, 0] + d * corners[:, 1]
-    first_u, first_v = math.floor(us.min()) - 1, math.floor(vs.min()) - 1
-    rows, cols = math.ceil(vs.max()) + 2 - first_v, math.ceil(us.max()) + 2 - first_u
-    # Between its first and last corner, give or take a cell, a row may be inside.
-    starts, ends = np.full(rows, cols), np.zeros(rows, np.int64)
-    for i in range(len(us) - 1):
-        left, right = min(us[i], us[i + 1]) - first_u, max(us[i], us[i + 1]) - first_u
-        top, bottom = min(vs[i], vs[i + 1]) - first_v, max(vs[i], vs[i + 1]) - first_v
-        for row in range(int(top), int(bottom) + 2):
-            starts[row], ends[row] = min(starts[row], int(left)), max(ends[row], int(right) + 2)
-    grid = np.full((rows, cols), OUTSIDE, np.uint8)
-    height, width = strengths.shape
-    x_step, y_step = round(d / area * ONE), round(-c / area * ONE)
-    for row in range(rows):
-        first_x = round(((d * first_u - b * (row + first_v)) / area - 0.5) * ONE)
-        first_y = round(((a * (row + first_v) - c * first_u) / area - 0.5) * ONE)
-        for col in range(starts[row], ends[row]):
-            x, y = first_x + col * x_step, first_y + col * y_step
-            left, top = x >> BITS, y >> BITS
-            if 0 <= left < width - 1 and 0 <= top < height - 1:
-                around = (
-                    np.int64(strengths[np.uint64(top), np.uint64(left)]),
-                    np.int64(strengths[np.uint64(top), np.uint64(left + 1)]),
-                    np.int64(strengths[np.uint64(top + 1), np.uint64(left)]),
-                    np.int64(strengths[np.uint64(top + 1), np.uint64(left + 1)]),
-                )
-                grid[row, np.uint64(col)] = _between(around, x & ONE - 1, y & ONE - 1)
-    return grid, first_u, first_v
-
-
-@inlined
-def _between(around: tuple[Any, ...], x: int, y: int) -> int:
-    """Bilinear, over those of four pixels that are inside; `OUTSIDE` if they weigh under half."""
-    a, b, c, d = around
-    total = _bilinear(a, b, c, d, x, y)
-    if min(a, b, c, d) != OUTSIDE:
-        return (total + ONE * ONE // 2) >> 2 * BITS
-    weights = _bilinear(min(a, 1), min(b, 1), min(c, 1), min(d, 1), x, y)
-    return int(total / weights + 0.5) if 2 * weights >= ONE * ONE else OUTSIDE
-
-
-@inlined
-def _bilinear(a: int, b: int, c: int, d: int, x: int, y: int) -> int:
-    upper, lower = a * ONE + (b - a) * x, c * ONE + (d - c) * x
-    return upper * ONE + (lower - upper) * y
-
-
-@kernel
-def _quarter_turned(grid: Plane) -> Plane:
-    rows, cols = grid.shape
-    turned = np.empty((cols, rows), np.uint8)
-    for col in range(cols):
-        for row in range(rows):
-            turned[col, row] = grid[row, np.uint64(cols - 1 - col)]
-    return turned
 
 
 @kernel
@@ -253,6 +173,8 @@ def _chords(grid: Plane, first_u: int, first_v: int, angle: float) -> Floats:
                 continue
             score = _score(sums, depths, profile, row, start, end)
             if score > LEAST_SCORE:
+                score *= _squatness(grid, row, start, end)
+            if score > LEAST_SCORE:
                 u, v, half = first_u + (start + end - 1) / 2, first_v + row, (end - start) / 2
                 chord = np.array(
                     (u * cos - v * sin, u * sin + v * cos, half * cos, half * sin, score)
@@ -294,6 +216,16 @@ def _score(
         above, below = min(above, profile[k]), min(below, profile[FLANK + k])
     contrast = (profile[FLANK] ** 2 - max(above, below) ** 2) / (STRONGEST * count) ** 2
     return contrast if count >= LEAST_ROOMY * (end - start) else 0.0
+
+
+@kernel
+def _squatness(grid: Plane, row: int, start: int, end: int) -> float:
+    """The narrower side's depth over the run's length, up to 1. Half a roof is narrow."""
+    column = grid[:, (start + end) // 2]
+    depth = 1
+    while depth < end - start and min(column[row - depth], column[row + depth]) != OUTSIDE:
+        depth += 1
+    return depth / (end - start)
 
 
 @kernel

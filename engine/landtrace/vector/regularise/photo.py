@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from landtrace.core.jit import inlined, kernel
 from landtrace.vector.outlines import Floats, Ints
@@ -24,25 +25,23 @@ MAX_SNAP = 0.5
 LEAST_WALL = 6
 """Shorter walls, in tolerance pixels, have too little edge to go by."""
 
+Bearings = NDArray[np.complex128]
+"""Means of exp(4i * angle) over a photo's gradients, weighted by their magnitudes. A quarter of
+the phase is a direction, give or take right angles. The size is how well they agree: 0 for none."""
+
 
 @kernel
 def bearings(
     points: Floats, rings: Ints, polygons: Ints, frames: Floats, grey: Window, reach: int
-) -> Floats:
-    """Each traced polygon's direction in its frame, give or take right angles; NaN if none shows.
-
-    It is the angle of the sum of the gradients' magnitudes times exp(4i * their angles), over the
-    polygon and `reach` cells round it.
-    """
-    angles = np.full(len(polygons) - 1, np.nan)
-    for row in range(len(angles)):
+) -> Bearings:
+    """Each traced polygon's bearing in its frame, over the polygon and `reach` cells round it."""
+    found = np.zeros(len(polygons) - 1, np.complex128)
+    for row in range(len(found)):
         own = rings[polygons[row] : polygons[row + 1] + 1]
         near = region_mask(points, own, grey.step, reach)
         _dilate(near, points[own[0] : own[1]], reach)
-        real, imaginary = _orientation_sum(grey, near, frames[row])
-        if real or imaginary:
-            angles[row] = math.atan2(imaginary, real) / 4
-    return angles
+        found[row] = _mean_orientation(grey, near, frames[row])
+    return found
 
 
 @kernel
@@ -60,13 +59,14 @@ def _dilate(mask: Window, shell: Floats, reach: int) -> None:
 
 
 @kernel
-def _orientation_sum(grey: Window, near: Window, frame: Floats) -> tuple[float, float]:
+def _mean_orientation(grey: Window, near: Window, frame: Floats) -> complex:
     values = grey.values
     top, left = (near.top - grey.top) // grey.step, (near.left - grey.left) // grey.step
     first, last = max(2, left), min(values.shape[1] - 2, left + near.values.shape[1])
     count = max(0, last - first)
     smooth, slope = np.empty(count + 4, np.float32), np.empty(count + 4, np.float32)
     reals, imaginaries = np.zeros(count, np.float32), np.zeros(count, np.float32)
+    weights = np.zeros(count, np.float32)
     a, b, c, d = frame.astype(np.float32).ravel()
     for y in range(max(2, top), min(len(values) - 2, top + len(near.values)) if count else 0):
         for i in range(count + 4):
@@ -90,8 +90,8 @@ def _orientation_sum(grey: Window, near: Window, frame: Floats) -> tuple[float, 
             weight = np.sqrt(square) * np.float32(wanted[i])
             reals[i] += (cos * cos - sin * sin) * weight
             imaginaries[i] += (cos + cos) * sin * weight
-    real, imaginary = float(reals.sum()), float(imaginaries.sum())
-    return real, imaginary
+            weights[i] += weight
+    return complex(reals.sum(), imaginaries.sum()) / max(float(weights.sum()), 1e-30)
 
 
 @inlined

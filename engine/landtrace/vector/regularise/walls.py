@@ -5,6 +5,7 @@ are turned into corners, at ever lower penalties for a wall until the outline st
 Lengths here are on the ground, in tolerance pixels.
 """
 
+import cmath
 import math
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ from landtrace.vector.regularise.corners import (
     wall_lines,
 )
 from landtrace.vector.regularise.evidence import Window, value_at
+from landtrace.vector.regularise.photo import Bearings
 from landtrace.vector.regularise.segments import (
     cut,
     main_direction,
@@ -43,6 +45,8 @@ BEARING_TRUST = 10.0
 """By how many walls' penalties the outline's own direction must beat the photo's."""
 BEARING_SPREAD = 3000.0
 """The photo's direction weighs as much as a wall of about 40 pixels."""
+ANGULAR = 0.18
+"""A building whose edges in the photo agree so well on a direction is not round."""
 
 
 class Style(NamedTuple):
@@ -64,13 +68,13 @@ def fit_rings(
     points: Floats,
     ring_starts: Ints,
     frames: Floats,
-    bearings: Floats,
+    bearings: Bearings,
     confidence: Window,
     style: Style,
 ) -> tuple[Floats, Ints, Ints]:
     """Fit closed rings. `frames` (rings, 2, 2) turn pixel steps into tolerance pixels.
 
-    `bearings` are the rings' directions by the photo, or NaN. The network's `confidence` places
+    `bearings` are the rings' directions by the photo. The network's `confidence` places
     each pixel edge to a fraction of a pixel.
 
     Returns the new rings, and for each whether it is `UNFITTED` and unchanged, `FITTED`, or
@@ -107,7 +111,7 @@ def fit_rings(
 
 
 @kernel
-def _best_fit(trace: Floats, contour: Floats, bearing: float, style: Style) -> Floats:
+def _best_fit(trace: Floats, contour: Floats, bearing: complex, style: Style) -> Floats:
     """The simplest fit to the `contour` that stays near the `trace`; empty if none does."""
     scale, blurred = 1.0, style.blur > 0
     if blurred:
@@ -173,13 +177,13 @@ def _crossing_shift(confidence: Window, x: int, y: int, vertical: bool) -> float
 
 
 @kernel
-def _fit(points: Floats, bearing: float, scale: float, blurred: bool, style: Style) -> Floats:
+def _fit(points: Floats, bearing: complex, scale: float, blurred: bool, style: Style) -> Floats:
     """The corners of the best outline. `scale` multiplies the penalty of a wall."""
     sums = running_sums(points)
     penalty = scale * WALL_PENALTY
     slant = scale * SLANT_PENALTY * (BLURRED_SLANT if blurred else 1)
     main, cuts, cost, prior = _direction(points, sums, bearing, penalty, slant, style.square)
-    if not style.square:
+    if not style.square and abs(bearing) < ANGULAR:
         least_radius = 5 if scale == 1 and not blurred else 12  # blur rounds small houses
         circle = circle_of(points, cost - 3 * penalty, least_radius)
         if len(circle):
@@ -194,23 +198,24 @@ def _fit(points: Floats, bearing: float, scale: float, blurred: bool, style: Sty
 
 @kernel
 def _direction(
-    points: Floats, sums: Floats, bearing: float, penalty: float, slant: float, square: bool
+    points: Floats, sums: Floats, bearing: complex, penalty: float, slant: float, square: bool
 ) -> tuple[float, list[int], float, float]:
     """The main direction, the cuts and their cost along it, and its weight as a prior.
 
     It is the photo's `bearing`, unless the outline's own fits far better.
     """
+    angle = cmath.phase(bearing) / 4
     its_cuts, its_cost = [0], math.inf
-    if not math.isnan(bearing):
-        its_cuts, its_cost = cut(sums, bearing, penalty, slant, square)
+    if bearing != 0:
+        its_cuts, its_cost = cut(sums, angle, penalty, slant, square)
         unbeatable = its_cost < (BEARING_TRUST + len(its_cuts) - 1) * penalty
         if unbeatable and not len(circle_of(points, its_cost - 3 * penalty, 5)):
-            return bearing, its_cuts, its_cost, BEARING_SPREAD
+            return angle, its_cuts, its_cost, BEARING_SPREAD
     cuts, _ = cut(sums, math.nan, penalty, 0.0, False)
     main = main_direction(sums, cuts) if len(cuts) > 4 else tightest_direction(points)
     cuts, cost = cut(sums, main, penalty, slant, square)
     if its_cost < cost + BEARING_TRUST * penalty:
-        return bearing, its_cuts, cost, BEARING_SPREAD
+        return angle, its_cuts, cost, BEARING_SPREAD
     return main, cuts, cost, 0.0
 
 
