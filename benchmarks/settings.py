@@ -1,6 +1,7 @@
 """What the starters' validation scores owe to tiling, precision, averaging and pixel size."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -13,6 +14,7 @@ from rasterio.enums import Resampling
 import landtrace
 from benchmarks.measure import Bench, report
 from landtrace.accuracy.scores import confusion_of, pixel_scores
+from landtrace.inference import plan
 from landtrace.jobs.segment import Segmentation
 from landtrace.raster.grid import Grid
 from landtrace.runtime import predictor
@@ -20,15 +22,24 @@ from landtrace.runtime.fusion.rewrite import moved
 from landtrace.runtime.loading import release_runtimes
 
 NAMES = ("background", "building", "water")
+PLACEMENTS = (0.15, 0.5, 0.85)
+"""Where the tiles happen to fall moves the scores as much as their overlap does."""
 
 
 def tiling(bench: Bench) -> None:
-    """All validation scenes. Seams show as pixels that differ from the map at 50% overlap."""
+    """All validation scenes at exact overlaps, as in a large scene, and at each of `PLACEMENTS`."""
     for model in bench.models:
         tile = landtrace.info(model).tile_size
-        overlaps = [{"overlap": tile // part} for part in (2, 4, 8, 16, 32)]
-        sizes = [{"tile_size": size} for size in (tile // 2, tile * 3 // 2, tile * 2)]
-        _compare(bench, model, [*overlaps, {"overlap": 0}, *sizes])
+        for placement in PLACEMENTS:
+            report(f"{model}, with its tiles shifted by {placement:.0%} of a step")
+            with mock.patch.object(plan, "tile_origins", partial(_shifted_origins, placement)):
+                _compare(bench, model, [{"overlap": tile // part} for part in (4, 8, 16)])
+
+
+def _shifted_origins(placement: float, length: int, tile: int, overlap: int) -> NDArray[np.int64]:
+    step = tile - overlap
+    origins = np.arange(-int(placement * step), length - overlap, step)
+    return np.unique(origins.clip(0, length - tile))
 
 
 def averaging(bench: Bench) -> None:

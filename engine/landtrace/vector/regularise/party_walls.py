@@ -157,7 +157,7 @@ def _chords(grid: Plane, first_u: int, first_v: int, angle: float) -> Floats:
     for last in range(rows):
         total = 0
         for col in range(cols):
-            total += np.int64(grid[last, col])
+            total += int(grid[last, col])
             sums[last, col + 1] = total
         for col in range(cols):
             depths[col] = depths[col] + 1 if grid[last, col] != OUTSIDE else 0
