@@ -86,15 +86,12 @@ def _of_block(traced: Floats, rings: Ints, shell: Floats, frame: Floats, outline
     (a, b), (c, d) = frame[0], frame[1]
     area = a * d - b * c
     found = np.empty((0, 5))  # the middle and the half of each chord in the frame, and its score
-    views = [
-        (angle, *turned_grid(strengths, corners, frame, angle))
-        for angle in _directions(shell, frame)
-    ]
-    before = 0
+    directions = _directions(shell, frame)
     for _ in range(ROUNDS):
         offers = np.empty((0, 5))
-        for angle, grid, u, v in views:
-            _bar(grid, u, v, angle, found[before:])
+        for angle in directions:
+            grid, u, v = turned_grid(strengths, corners, frame, angle)
+            _bar(grid, u, v, angle, found)
             along = _chords(grid, u, v, angle)
             across = _chords(quarter_turned(grid), v, 1 - u - grid.shape[1], angle + math.pi / 2)
             offers = np.concatenate((offers, along, across))
@@ -102,7 +99,7 @@ def _of_block(traced: Floats, rings: Ints, shell: Floats, frame: Floats, outline
         for index in np.argsort(-offers[:, 4], kind="mergesort"):
             if _is_clear(offers[index], found, before):
                 found = np.concatenate((found, offers[index : index + 1]))
-        views = [view for view in views if _has_chord(found[before:], view[0])]
+        directions = [angle for angle in directions if _has_chord(found[before:], angle)]
     walls = np.empty((len(found), 4))
     for i in range(len(found)):
         for k in (0, 2):

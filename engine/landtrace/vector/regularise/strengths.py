@@ -11,12 +11,12 @@ from landtrace.vector.outlines import Floats
 from landtrace.vector.regularise.evidence import Window
 
 OUTSIDE = 0
-BITS = 24
-ONE = 1 << BITS
-"""Positions between pixels are in fixed point, which is twice as fast."""
 STRONGEST = 255
 ROOTS = np.sqrt(np.arange(256) * STRONGEST).round().clip(1).astype(np.uint8)
 """A stored probability's strength. By its root, a faint line throughout beats a strong patch."""
+BITS = 24
+ONE = 1 << BITS
+"""Positions between pixels are in fixed point, which is quicker."""
 
 Plane = NDArray[np.uint8]
 """Strengths on a polygon, and `OUTSIDE` round it."""
