@@ -4,6 +4,8 @@ import torch
 import landtrace
 from landtrace.core.threads import in_background
 from landtrace.models.file import load_model
+from landtrace.networks import msnet_modules
+from landtrace.networks.unpooling import pool
 from landtrace.options import DeviceOptions
 from landtrace.runtime.batching import Runtime
 from landtrace.runtime.device import Device, choose_devices
@@ -22,11 +24,14 @@ def predict(runtime):
         return torch.stack(list(runtime.predict(TILES, [Orientation()])))
 
 
-def assert_alike(found, wanted):
-    """Rounding can change which of two nearly equal pixels wins a pooling, in a tile or two."""
-    worst = (found - wanted).abs().amax((1, 2, 3))
-    assert worst.median() < 1e-5
-    assert worst.max() < 0.01
+@pytest.fixture
+def fixed_winners(monkeypatch):
+    """MSNet unpools to each cell's first pixel, since rounding can change which of two wins."""
+
+    def pool_to_first(level):
+        return pool(level)[0], pool(torch.zeros_like(level))[1]
+
+    monkeypatch.setattr(msnet_modules, "pool", pool_to_first)
 
 
 def runtime_with_room_for(tiles, sizes):
@@ -55,6 +60,7 @@ def test_a_tile_that_never_fits_is_explained():
         predict(runtime_with_room_for(0, []))
 
 
+@pytest.mark.usefixtures("fixed_winners")
 def test_tiles_that_overflow_half_precision_are_redone_in_float32(caplog):
     def probabilities(dtype):
         model, device = load_model("msnet"), Device(CPU, dtype)
@@ -65,10 +71,11 @@ def test_tiles_that_overflow_half_precision_are_redone_in_float32(caplog):
             second.conv.weight /= 2**20
         return predict(Runtime(model.card, TorchPredictor(model.network, device), device))
 
-    assert_alike(probabilities(torch.float16), probabilities(torch.float32))
+    assert (probabilities(torch.float16) - probabilities(torch.float32)).abs().max() < 1e-4
     assert "redone in float32" in caplog.text
 
 
+@pytest.mark.usefixtures("fixed_winners")
 @pytest.mark.parametrize("fault", ["wrong", "refused", "operator missing", "missing when built"])
 def test_fused_kernels_that_fail_on_this_computer_are_not_used(fault, monkeypatch, caplog):
     def probabilities():
@@ -91,7 +98,7 @@ def test_fused_kernels_that_fail_on_this_computer_are_not_used(fault, monkeypatc
     wanted = probabilities()
     assert not caplog.text
     monkeypatch.setattr(rewrite, "convolution", Faulty)
-    assert_alike(probabilities(), wanted)
+    assert (probabilities() - wanted).abs().max() < 1e-4
     assert "slower kernels" in caplog.text
 
 
