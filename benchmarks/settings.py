@@ -39,7 +39,7 @@ def tiling(bench: Bench) -> None:
 def _shifted_origins(placement: float, length: int, tile: int, overlap: int) -> NDArray[np.int64]:
     step = tile - overlap
     origins = np.arange(-int(placement * step), length - overlap, step)
-    return np.unique(origins.clip(0, length - tile))
+    return np.unique(origins.clip(0, max(0, length - tile)))
 
 
 def averaging(bench: Bench) -> None:
