@@ -10,9 +10,11 @@ ACTIVATIONS = {"relu": nn.ReLU(), "gelu": nn.GELU(), "none": nn.Identity()}
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("shape", [(1, 1, 1), (2, 3, 7), (1, 6, 6), (3, 41, 38), (1, 128, 64)])
+@pytest.mark.parametrize(("inputs", "outputs", "groups"), [(36, 44, 1), (48, 60, 3), (324, 8, 1)])
 @torch.inference_mode()
-def test_it_is_the_convolution_at_any_size(shape, activation):
-    conv, x = nn.Conv2d(35, 42, 3, padding=1), torch.randn(*shape, 35).permute(0, 3, 1, 2)
+def test_it_is_the_convolution_at_any_size(shape, activation, inputs, outputs, groups):
+    conv = nn.Conv2d(inputs, outputs, 3, padding=1, groups=groups)
+    x = torch.randn(*shape, inputs).permute(0, 3, 1, 2)
     wanted = ACTIVATIONS[activation](conv(x))
     for given in (x, x.contiguous()):
         torch.testing.assert_close(Winograd(conv, activation)(given), wanted, atol=1e-4, rtol=0)
@@ -33,10 +35,20 @@ def test_relu_does_not_hide_a_damaged_value():
 
 
 @pytest.mark.parametrize(
-    "other", [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"padding": 0}, {"kernel_size": 5}]
+    "other",
+    [
+        {"stride": 2},
+        {"dilation": 2},
+        {"groups": 64},
+        {"padding": 0},
+        {"kernel_size": 5},
+        {"in_channels": 35},
+        {"out_channels": 36, "groups": 2},
+    ],
 )
 @torch.inference_mode()
 def test_other_convolutions_are_left_to_other_kernels(other):
-    conv = nn.Conv2d(64, 64, **{"kernel_size": 3, "padding": 1} | other)
-    x = torch.randn(1, 64, 12, 12)
+    usual = {"in_channels": 64, "out_channels": 64, "kernel_size": 3, "padding": 1}
+    conv = nn.Conv2d(**usual | other)
+    x = torch.randn(1, conv.in_channels, 12, 12)
     torch.testing.assert_close(convolution(conv, nn.ReLU())(x), conv(x).relu(), atol=1e-4, rtol=0)

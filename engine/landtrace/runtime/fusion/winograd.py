@@ -23,6 +23,10 @@ Run = tuple[int, int]
 STEP, PATCH = 4, 6
 PATCHES_AT_ONCE = 255
 """Few enough to stay in the cache, and odd, so that the terms fall into different cache sets."""
+RUN = 256
+"""About so many values of each term are transformed at once. Short loops are not vectorised."""
+CHUNK = 4
+"""Channels are copied so many at a time, as one complex128."""
 KERNEL_TERMS = (
     (1 / 4, 0, 0),
     (-1 / 6, -1 / 6, -1 / 6),
@@ -35,30 +39,36 @@ TWO, FOUR, EIGHT = map(float32, (2, 4, 8))
 
 
 class Winograd(nn.Module):
-    """A 3 by 3 convolution that keeps the size, then "relu", "gelu" or "none"."""
+    """A 3 by 3 convolution that keeps the size, then "relu", "gelu" or "none".
+
+    Each group's inputs and outputs are a multiple of `CHUNK`.
+    """
 
     def __init__(self, conv: nn.Conv2d, activation: str) -> None:
         super().__init__()
         one_axis = torch.tensor(KERNEL_TERMS)
-        taps = conv.weight.detach().permute(2, 3, 1, 0)
-        self._weights = torch.tensordot(torch.kron(one_axis, one_axis), taps.flatten(0, 1), 1)
-        self._bias = conv.get_parameter("bias").detach().repeat(STEP).numpy()
+        taps = conv.weight.detach().unflatten(0, (conv.groups, -1)).flatten(3).permute(0, 3, 2, 1)
+        self._weights = torch.einsum("tk,gkio->gtio", torch.kron(one_axis, one_axis), taps)
+        self._weights = self._weights.contiguous()  # (groups, terms, inputs, outputs)
+        bias = conv.get_parameter("bias").detach().view(conv.groups, -1)
+        self._bias = bias.repeat(1, RUN // bias.shape[1] + 1).numpy()
         self._floor = float32(0 if activation == "relu" else -np.inf)
         self._gelu = activation == "gelu"
 
     def forward(self, x: Tensor) -> Tensor:
         size, _, height, width = x.shape
-        terms, inputs, outputs = self._weights.shape
+        groups, terms, inputs, outputs = self._weights.shape
         pixels = x.permute(0, 2, 3, 1).contiguous().numpy()
-        out = x.new_empty(size, height, width, outputs)
+        out = x.new_empty(size, height, width, groups * outputs)
         patches = size * math.ceil(height / STEP) * math.ceil(width / STEP)
         rounds = math.ceil(patches / PATCHES_AT_ONCE)
         batch = math.ceil(patches / rounds) | 1
-        given, mixed = x.new_zeros(terms, batch, inputs), x.new_empty(terms, batch, outputs)
+        given = x.new_zeros(groups, terms, batch, inputs)
+        mixed = x.new_empty(groups, terms, batch, outputs)
         for first in range(0, patches, batch):
             count = min(batch, patches - first)
             _to_terms(pixels, first, count, given.numpy())
-            torch.bmm(given, self._weights, out=mixed)
+            torch.bmm(given.flatten(0, 1), self._weights.flatten(0, 1), out=mixed.flatten(0, 1))
             _to_pixels(mixed.numpy(), first, count, self._bias, self._floor, out.numpy())
         if self._gelu:
             torch.ops.aten.gelu_(out)
@@ -67,54 +77,71 @@ class Winograd(nn.Module):
 
 @kernel
 def _to_terms(pixels: Floats, first: int, count: int, terms: Floats) -> None:
-    """Patches of `pixels` (N, H, W, C), from the `first` on, to `terms` (36, patches, C)."""
-    _, height, width, channels = pixels.shape
-    source, target = pixels.reshape(-1), terms.reshape(-1)
-    line, row_length, plane = PATCH * channels, width * channels, terms[0].size
-    padded, half = np.empty(PATCH * line, float32), np.empty(PATCH * line, float32)
-    for number in range(count):
-        top, left, start = _place(pixels.shape, first + number, 1)
-        if 0 <= top <= height - PATCH and 0 <= left <= width - PATCH:
-            _spread(source, (start, row_length), half, (0, line), line)
-        else:
-            padded[:] = 0
-            for row in range(max(0, -top), min(PATCH, height - top)):
-                for at in range(max(0, -left) * channels, min(PATCH, width - left) * channels):
-                    padded[uint64(row * line + at)] = source[uint64(start + row * row_length + at)]
-            _spread(padded, (0, line), half, (0, line), line)
-        for row in range(PATCH):
-            to = row * PATCH * plane + number * channels
-            _spread(half, (row * line, channels), target, (to, plane), channels)
+    """Patches of `pixels` (N, H, W, C), from the `first` on, to (groups, 36, patches, channels)."""
+    groups, _, _, channels = terms.shape
+    together, plane = RUN // channels + 1, terms[0, 0].size
+    run = together * channels
+    line = PATCH * run
+    cut = np.zeros((groups, PATCH, PATCH, together, channels), float32)
+    source, half, target = cut.reshape(-1), np.empty(PATCH * line, float32), terms.reshape(-1)
+    for done in range(0, count, together):
+        some = min(together, count - done)
+        _copy_patches(pixels, cut, first + done, some, False)
+        for group in range(groups):
+            _spread(source, (group * PATCH * line, line), half, (0, line), line)
+            for row in range(PATCH):
+                to = (group * PATCH + row) * PATCH * plane + done * channels
+                _spread(half, (row * line, run), target, (to, plane), some * channels)
 
 
 @kernel
 def _to_pixels(
     terms: Floats, first: int, count: int, bias: Floats, floor: float32, pixels: Floats
 ) -> None:
-    """The way back, adding a `bias` for each value of a patch's row."""
-    _, height, width, channels = pixels.shape
-    source, target = terms.reshape(-1), pixels.reshape(-1)
-    line, row_length, plane = STEP * channels, width * channels, terms[0].size
-    half, patch = np.empty(PATCH * line, float32), np.empty(STEP * line, float32)
-    for number in range(count):
-        for row in range(PATCH):
-            at = row * PATCH * plane + number * channels
-            _gather(source, (at, plane), half, (row * line, channels), channels)
-        _gather(half, (0, line), patch, (0, line), line)
-        top, left, start = _place(pixels.shape, first + number, 0)
-        for row in range(min(STEP, height - top)):
-            for at in range(min(STEP, width - left) * channels):
-                value = patch[uint64(row * line + at)] + bias[uint64(at)]
-                target[uint64(start + row * row_length + at)] = floor if value < floor else value
+    """The way back, adding each group's `bias`, which is repeated to the length of a run."""
+    groups, _, _, channels = terms.shape
+    together, plane = RUN // channels + 1, terms[0, 0].size
+    run = together * channels
+    line = STEP * run
+    cut = np.empty((groups, STEP, STEP, together, channels), float32)
+    source, half, target = terms.reshape(-1), np.zeros(PATCH * line, float32), cut.reshape(-1)
+    for done in range(0, count, together):
+        some = min(together, count - done)
+        for group in range(groups):
+            for row in range(PATCH):
+                at = (group * PATCH + row) * PATCH * plane + done * channels
+                _gather(source, (at, plane), half, (row * line, run), some * channels)
+            _gather(half, (0, line), target, (group * STEP * line, line), line)
+            for pixel in range(group * STEP * STEP, (group + 1) * STEP * STEP):
+                for n in range(run):
+                    value = target[uint64(pixel * run + n)] + bias[group, uint64(n)]
+                    target[uint64(pixel * run + n)] = floor if value < floor else value
+        _copy_patches(pixels, cut, first + done, some, True)
 
 
-@inlined
-def _place(shape: tuple[int, ...], patch: int, margin: int) -> tuple[int, int, int]:
-    """A patch's first row and column in its image, and its first index in the flat batch."""
-    _, height, width, channels = shape
+@kernel
+def _copy_patches(pixels: Floats, cut: Floats, first: int, count: int, back: bool) -> None:
+    """Copy patches of `pixels` to `cut` (groups, side, side, patches, channels), or `back`."""
+    _, height, width, _ = pixels.shape
+    groups, side, _, together, channels = cut.shape
+    image, patches = pixels.reshape(-1).view(np.complex128), cut.reshape(-1).view(np.complex128)
+    chunks, margin = channels // CHUNK, (side - STEP) // 2
     rows, cols = (height + STEP - 1) // STEP, (width + STEP - 1) // STEP
-    top, left = patch // cols % rows * STEP - margin, patch % cols * STEP - margin
-    return top, left, ((patch // (rows * cols) * height + top) * width + left) * channels
+    for number in range(count):
+        patch = first + number
+        top, left = patch // cols % rows * STEP - margin, patch % cols * STEP - margin
+        corner = (patch // (rows * cols) * height + top) * width + left
+        for group in range(groups):
+            for row in range(side):
+                for col in range(side):
+                    at = uint64(((corner + row * width + col) * groups + group) * chunks)
+                    to = uint64((((group * side + row) * side + col) * together + number) * chunks)
+                    inside = 0 <= top + row < height and 0 <= left + col < width
+                    for n in range(uint64(chunks)):
+                        if not back:
+                            patches[to + n] = image[at + n] if inside else 0
+                        elif inside:
+                            image[at + n] = patches[to + n]
 
 
 @inlined
