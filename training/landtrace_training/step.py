@@ -32,6 +32,8 @@ from landtrace_training.optim import make_optimiser, rate_factor
 from landtrace_training.recipe import Recipe
 
 MAX_BAD_STEPS = 3
+REMINDED_SHARE = 1 / 3
+"""Of a batch's crops, those that the starting model predicts too, at a third of a step's cost."""
 
 
 class _FrozenModel:
@@ -83,6 +85,9 @@ class Learner:
                 layer.eval()
         if freeze and self.network.encoding_part is not None:
             self.network.encoding_part.requires_grad_(False).eval()
+        if recipe.optimiser.freeze_fine:
+            for parameter in self.network.fine_parameters():
+                parameter.requires_grad_(False)
         self._forward: nn.Module = self.network
         if distributed:
             self._forward = DistributedDataParallel(self.network)
@@ -152,8 +157,9 @@ class Learner:
             logits = self._forward(pixels)
         loss = self._loss(logits, Targets.unstacked(stacked), batch.unlabelled)
         if self._original:
-            original = self._original(pixels)
-            loss = loss + forgetting_loss(logits, original, self._unlabelled, self._background)
+            some = math.ceil(len(pixels) * REMINDED_SHARE)
+            new, old = logits[:some], self._original(pixels[:some])
+            loss = loss + forgetting_loss(new, old, self._unlabelled, self._background)
         self._scaler.scale(loss).backward()
         return loss.detach()
 

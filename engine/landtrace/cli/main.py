@@ -266,7 +266,8 @@ def train(
         str | None,
         typer.Option(
             metavar="NAME|FILE.toml",
-            help="How to train. By default, 'fine-tune' with --from, else 'default'.",
+            help="How to train. By default, 'default'; with --from, 'fine-tune', or 'quick' for up"
+            " to 5 minutes on a CPU.",
         ),
     ] = None,
     changes: Annotated[
