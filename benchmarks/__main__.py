@@ -23,6 +23,7 @@ USUAL = {
 }
 LONG = {
     "starters": "accuracy:starters",
+    "waters": "accuracy:waters",
     "buildings": "buildings:buildings",
     "planted": "register:planted_changes",
     "learning": "register:learning",

@@ -9,6 +9,7 @@ import shapely
 
 import landtrace
 from benchmarks.measure import LANDTRACE, Bench, report, run
+from tooling.sketch import LAND, WATER, read_sketch, sketched_mask
 
 SCENES = (
     "test/images/pardubice_r1c3.tif",
@@ -17,6 +18,7 @@ SCENES = (
     "world/images/christchurch_0.tif",
     "world/images/rio_0.tif",
 )
+SKETCHED = ("uscoast_2", "denmark_2")
 
 
 def _scores(found: Path, image: Path, **options: Any) -> str:
@@ -42,6 +44,21 @@ def starters(bench: Bench) -> None:
         )
 
 
+def waters(bench: Bench) -> None:
+    """Water IoU, and the share of the land that is called water, on sheets left out of training."""
+    for name in SKETCHED:
+        image = bench.real(f"world/images/{name}.tif")
+        with rasterio.open(image) as sheet:
+            truth = sketched_mask(read_sketch(name), sheet.read())
+        land, water = truth == LAND, truth == WATER
+        for model in bench.models:
+            output = landtrace.segment(image, bench.folder / "map.tif", model=model).output
+            with rasterio.open(output) as classes:
+                found = classes.read(1) == WATER
+            iou = found[water].sum() / (water.sum() + found[land].sum())
+            report(f"{model}, {name}", f"{iou:.3f}", f"{found[land].mean():.2%}")
+
+
 def halves(bench: Bench) -> list[Path]:
     """Areas of interest for Châteaugiron's northern and southern half."""
     with rasterio.open(bench.real("val/images/chateaugiron.tif")) as source:
@@ -54,7 +71,7 @@ def halves(bench: Bench) -> list[Path]:
 
 
 def fine_tuning(bench: Bench) -> None:
-    """Three minutes on the buildings of Châteaugiron's northern half, scored on the southern."""
+    """90 seconds on the buildings of Châteaugiron's northern half, scored on the southern."""
     image, output, (north, south) = (
         bench.real("val/images/chateaugiron.tif"),
         bench.folder / "map.tif",
@@ -63,7 +80,7 @@ def fine_tuning(bench: Bench) -> None:
     other, tuned = bench.real("val/images/pardubice_r0c2.tif"), bench.folder / "tuned.safetensors"
     labels = f"building={bench.real('footprints/chateaugiron.gpkg')}"
     for starter in bench.models:
-        options = ("--labels", labels, "--aoi", north, "--from", starter, "--minutes", 3)
+        options = ("--labels", labels, "--aoi", north, "--from", starter, "--minutes", 1.5)
         report(starter, run(*LANDTRACE, "train", image, *options, "-o", tuned))
         for label, model in (("before", starter), ("after", tuned)):
             here = _scores(landtrace.segment(image, output, model=model, aoi=south).output, image)
