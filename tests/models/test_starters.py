@@ -1,11 +1,14 @@
 """The shipped starters on imagery that they were not trained on."""
 
+import numpy as np
 import pytest
 import rasterio
 import shapely
+from scipy import ndimage
 
 import landtrace
 from tests.scenes import features, iou, read, write
+from tooling.sketch import LAND, WATER, read_sketch, sketched_mask
 
 
 @pytest.mark.parametrize(
@@ -50,8 +53,24 @@ def test_dinos_fast_path_agrees_with_float32_on_real_imagery(data, tmp_path):
 
 @pytest.mark.parametrize("model", ["msnet", "mfpinet"])
 def test_smooth_sand_is_neither_water_nor_a_building(model, data, tmp_path):
-    with rasterio.open(data / "world/images/usdesert_0.tif") as sheet:  # its east has no labels
+    with rasterio.open(data / "world/images/usdesert_0.tif") as sheet:
         pixels = sheet.read(window=((1400, 1848), (3600, 4048)))
     image = write(tmp_path / "sand.tif", pixels)
     found = landtrace.segment(image, tmp_path / "map.tif", model=model, pixel_size=1).output
     assert (read(found) != 0).mean() < 0.002
+
+
+@pytest.mark.parametrize(
+    ("name", "window"),
+    [("uscoast_2", np.s_[0:300, 3045:3349]), ("denmark_2", np.s_[1430:1900, 0:448])],
+    ids=["choppy sea", "a pond"],
+)
+def test_the_default_model_finds_water_on_sheets_left_out_of_training(name, window, data, tmp_path):
+    with rasterio.open(data / f"world/images/{name}.tif") as sheet:
+        pixels, metres = sheet.read(), sheet.res[0]
+    truth = sketched_mask(read_sketch(name), pixels)[window]
+    image = write(tmp_path / "photo.tif", pixels[:, *window])
+    water = read(landtrace.segment(image, tmp_path / "map.tif", pixel_size=metres).output) == WATER
+    assert water[truth == WATER].mean() > 0.8
+    inland = (truth == LAND) & (ndimage.distance_transform_edt(truth != WATER) * metres > 10)
+    assert water[inland].mean() < 0.002  # a sketch's shores are rough
