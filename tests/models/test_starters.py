@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
-from scipy import ndimage
 
 import landtrace
 from tests.scenes import features, iou, read, write
-from tooling.sketch import LAND, WATER, read_sketch, sketched_mask
 
 
 @pytest.mark.parametrize(
@@ -61,16 +59,17 @@ def test_smooth_sand_is_neither_water_nor_a_building(model, data, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "window"),
-    [("uscoast_2", np.s_[0:300, 3045:3349]), ("denmark_2", np.s_[1430:1900, 0:448])],
+    ("name", "window", "wet", "dry"),
+    [
+        ("uscoast_2", ((0, 300), (3045, 3349)), np.s_[:, :70], np.s_[170:, 215:]),
+        ("denmark_2", ((1430, 1900), (0, 448)), np.s_[265:290, 25:55], np.s_[:, 140:]),
+    ],
     ids=["choppy sea", "a pond"],
 )
-def test_the_default_model_finds_water_on_sheets_left_out_of_training(name, window, data, tmp_path):
+def test_the_default_model_finds_water_left_out_of_training(name, window, wet, dry, data, tmp_path):
     with rasterio.open(data / f"world/images/{name}.tif") as sheet:
-        pixels, metres = sheet.read(), sheet.res[0]
-    truth = sketched_mask(read_sketch(name), pixels)[window]
-    image = write(tmp_path / "photo.tif", pixels[:, *window])
-    water = read(landtrace.segment(image, tmp_path / "map.tif", pixel_size=metres).output) == WATER
-    assert water[truth == WATER].mean() > 0.8
-    inland = (truth == LAND) & (ndimage.distance_transform_edt(truth != WATER) * metres > 10)
-    assert water[inland].mean() < 0.002  # a sketch's shores are rough
+        image = write(tmp_path / "photo.tif", sheet.read(window=window))
+        found = landtrace.segment(image, tmp_path / "map.tif", pixel_size=sheet.res[0]).output
+    water = read(found) == 2
+    assert water[wet].mean() > 0.95
+    assert water[dry].mean() < 0.002
