@@ -209,12 +209,8 @@ def test_fine_tuning_adds_a_class_and_does_not_unlearn_one_without_labels(town, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("starter", "recipe"), [("msnet", "fine-tune"), ("msnet", "quick"), ("mfpinet", "quick")]
-)
-def test_fine_tuning_on_a_dry_towns_buildings_keeps_water_elsewhere(
-    starter, recipe, data, tmp_path
-):
+@pytest.mark.parametrize("starter", ["msnet", "mfpinet"])
+def test_fine_tuning_on_a_dry_towns_buildings_keeps_water_elsewhere(starter, data, tmp_path):
     dry, wet = (data / f"val/images/pardubice_{block}.tif" for block in ("r2c1", "r0c2"))
     labels, changes = (
         f"building={data}/footprints/pardubice.gpkg",
@@ -225,7 +221,6 @@ def test_fine_tuning_on_a_dry_towns_buildings_keeps_water_elsewhere(
         tmp_path / "m.safetensors",
         labels=labels,
         from_model=starter,
-        recipe=recipe,
         steps=30,
         changes=changes,
     ).model
@@ -233,28 +228,6 @@ def test_fine_tuning_on_a_dry_towns_buildings_keeps_water_elsewhere(
     ponds = write(tmp_path / "ponds.tif", read(wet, None)[:, *window])
     found = read(landtrace.segment(ponds, tmp_path / "map.tif", model=model).output)
     assert iou(found, read(data / "val/masks" / wet.name)[window], 2) > 0.7
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("minutes", "recipe"), [(5, "quick"), (6, "fine-tune")])
-def test_only_a_short_run_on_the_cpu_leaves_the_finest_layers(minutes, recipe, town, tmp_path):
-    model = landtrace.train(
-        write(tmp_path / "a.tif", read(town[0], None)[:, :448, :448]),
-        tmp_path / "m.safetensors",
-        labels=write(tmp_path / "l.tif", read(town[1])[:448, :448]),
-        classes="1=building",
-        from_model="mfpinet",
-        device="cpu",
-        minutes=minutes,
-        steps=2,
-        changes=["sampling.crop_size=64", "validation.times=1", KEEP_LAST],
-    ).model
-    before, after = load_file(model_path("mfpinet")), load_file(model)
-    assert before.keys() == after.keys()
-    assert landtrace.info(model).training["recipe"] == recipe
-    early, late = (f"encoder.swin.layers.{stage}.blocks.0.mlp.fc1.up" for stage in (0, 2))
-    assert torch.equal(before[early], after[early]) == (recipe == "quick")
-    assert not torch.equal(before[late], after[late])
 
 
 def test_a_frozen_encoder_does_not_change(folder, tmp_path):

@@ -99,7 +99,6 @@ class OptimiserTable:
     learning_rate: float = _key(1e-3, 1e-9, 1)
     encoder_factor: float = _key(1.0, 0, 10)
     head_factor: float = _key(1.0, 1, 100)
-    freeze_fine: bool = False
     weight_decay: float = _key(0.01, 0, 1)
     steps: int = _key(2000, 1)
     epochs: int = _key(0)

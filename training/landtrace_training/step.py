@@ -85,9 +85,6 @@ class Learner:
                 layer.eval()
         if freeze and self.network.encoding_part is not None:
             self.network.encoding_part.requires_grad_(False).eval()
-        if recipe.optimiser.freeze_fine:
-            for parameter in self.network.fine_parameters():
-                parameter.requires_grad_(False)
         self._forward: nn.Module = self.network
         if distributed:
             self._forward = DistributedDataParallel(self.network)

@@ -26,8 +26,6 @@ from landtrace_training.job import Job, Training
 from landtrace_training.recipe import load_recipe
 from landtrace_training.trainer import work
 
-QUICK_MINUTES = 5
-
 
 @verb(TrainOptions)
 def train(
@@ -62,7 +60,7 @@ def train(
         arch: The architecture of a new model, such as "mfpinet", "msnet" or "dino".
         from_model: A starter's name or a model file to fine-tune.
         teacher: A model to learn from as well, even on imagery with no labels.
-        recipe: A recipe's name or TOML file. By default "default", "fine-tune" or "quick".
+        recipe: A recipe's name or TOML file. By default "fine-tune" or "default".
         changes: Changes to the recipe, each as `table.key=value`.
         layer_names: Those `NAME`s in `labels` that only repeat a layer's name. They make no new
             class of something that `from_model` knows.
@@ -84,6 +82,7 @@ def train(
         2
     """
     output = Path(output)
+    recipe = recipe or ("fine-tune" if from_model else "default")
     specs = label_specs(labels)
     if output.suffix.lower() != ".safetensors":
         raise InputError(f"The output {output} is a model. End its name in .safetensors.")
@@ -96,7 +95,6 @@ def train(
         raise InputError(f"--from is {origin}; an ONNX model cannot be trained further.")
     if tutor and is_onnx(tutor):
         raise InputError(f"--teacher is {tutor}; expected a .safetensors model.")
-    recipe = recipe or (_fine_tuning_recipe(TrainOptions(**options)) if origin else "default")
     plan = load_recipe(recipe, changes)
     plan = replace(plan, model=replace(plan.model, arch=arch or plan.model.arch))
     architecture(plan.model.arch)
@@ -144,12 +142,6 @@ def train(
         local_group(size, Path(rendezvous), partial(work, job, silent)) as group,
     ):
         return work(job, progress, group)
-
-
-def _fine_tuning_recipe(options: TrainOptions) -> str:
-    on_cpu = options.device == "cpu" or not torch.cuda.is_available()
-    short = options.minutes is not None and options.minutes <= QUICK_MINUTES
-    return "quick" if on_cpu and short else "fine-tune"
 
 
 def _check_labelled(

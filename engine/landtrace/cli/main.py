@@ -266,8 +266,7 @@ def train(
         str | None,
         typer.Option(
             metavar="NAME|FILE.toml",
-            help="How to train. By default, 'default'; with --from, 'fine-tune', or 'quick' for up"
-            " to 5 minutes on a CPU.",
+            help="How to train. By default, 'fine-tune' with --from, else 'default'.",
         ),
     ] = None,
     changes: Annotated[

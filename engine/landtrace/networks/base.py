@@ -57,10 +57,6 @@ class Network(nn.Module):
         """What freezing the encoder freezes."""
         return self.backbone
 
-    def fine_parameters(self) -> list[Tensor]:
-        """Those at the finest strides, whose gradients cost much and teach a short run little."""
-        return []
-
     def fold(self) -> "Network":
         """Merge batch norms and low-rank updates into their weights, in place, for inference."""
         self.eval().requires_grad_(False)

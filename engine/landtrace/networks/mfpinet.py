@@ -192,14 +192,6 @@ class MFPINet(Network):
         swin: nn.Module = self.encoder.swin
         return swin
 
-    def fine_parameters(self) -> list[Tensor]:
-        """The first two stages, the image's skip, and the large kernels at strides 4 and 2."""
-        swin = self.encoder.swin
-        whole = nn.ModuleList([swin.patch_embed, *swin.layers[:2], self.skips[-1]])
-        decoder = nn.ModuleList([self.skips[-2], *self.fusions[-2:], self.blocks[-1]])
-        kernels = [p for p in decoder.parameters() if p.ndim == 4 and p.shape[-1] > 1]
-        return [*whole.parameters(), *kernels]
-
     def logits(self, pixels: Tensor) -> Tensor:
         encoded: list[Tensor] = self.encoder(pixels)
         x, *features = [*reversed(encoded), pixels]
