@@ -51,7 +51,7 @@ def test_dinos_fast_path_agrees_with_float32_on_real_imagery(data, tmp_path):
 
 @pytest.mark.parametrize("model", ["msnet", "mfpinet"])
 def test_smooth_sand_is_neither_water_nor_a_building(model, data, tmp_path):
-    with rasterio.open(data / "world/images/usdesert_0.tif") as sheet:
+    with rasterio.open(data / "world/images/usdesert_0.tif") as sheet:  # MFPI-Net trained on it
         pixels = sheet.read(window=((1400, 1848), (3600, 4048)))
     image = write(tmp_path / "sand.tif", pixels)
     found = landtrace.segment(image, tmp_path / "map.tif", model=model, pixel_size=1).output
