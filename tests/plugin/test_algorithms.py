@@ -195,23 +195,36 @@ def test_one_warm_worker_serves_runs_in_a_row_survives_a_crash_and_is_joined_by_
     )
     pids = qgis.python(
         """
-        import os, threading
+        import os
         from landtrace_qgis import client
 
 
+        def given(image, name):
+            return {"INPUT": image, "MODEL": model, "OUTPUT": f"{folder}/{name}.tif"}
+
+
         def run(image, name):
-            processing.run(
-                "landtrace:onnx", {"INPUT": image, "MODEL": model, "OUTPUT": f"{folder}/{name}.tif"}
-            )
-            return client._idle[0].child.process.pid if client._idle else None
+            processing.run("landtrace:onnx", given(image, name))
+            return client._idle[0].child.process.pid
 
 
         pids = [run(first, "1"), run(second, "2")]
         os.kill(pids[0], 9)
         client._idle[0].child.process.wait()
         pids.append(run(first, "3"))
-        both = [threading.Thread(target=run, args=job) for job in ((first, "4"), (second, "5"))]
-        [thread.start() for thread in both], [thread.join() for thread in both]
+
+        # As the Toolbox does it: processing.run on two threads at once can crash QGIS itself.
+        algorithm = QgsApplication.processingRegistry().algorithmById("landtrace:onnx")
+        jobs = [
+            (given(*job), QgsProcessingContext(), QgsProcessingFeedback())
+            for job in ((first, "4"), (second, "5"))
+        ]
+        manager = QgsApplication.taskManager()
+        for job in jobs:
+            manager.addTask(QgsProcessingAlgRunnerTask(algorithm, *job))
+        while manager.count():
+            QgsApplication.processEvents()
+            QgsApplication.instance().thread().msleep(10)
         return pids
         """,
         first=image,
