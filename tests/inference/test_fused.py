@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from landtrace.networks import build_network
-from landtrace.networks.unpooling import pool, pool_coded, unpool_onto
+from landtrace.networks.unpooling import IndexPooling, pool_coded
 from landtrace.runtime.device import Device
 from landtrace.runtime.fusion.int8 import Int8Conv, Int8Linear
+from landtrace.runtime.fusion.pooling import ComparingPooling
 from landtrace.runtime.fusion.rewrite import fused
 
 GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -94,8 +95,11 @@ def test_int8_does_not_overflow_and_each_token_has_its_own_scale():
     assert (errors <= 0.03 * wanted.norm(dim=1)).all()
 
 
-def test_coded_pooling_breaks_ties_as_torch_does():
-    level = torch.randint(0, 3, (2, 4, 8, 6)).float().contiguous(memory_format=torch.channels_last)
-    (best, indices), (coded_best, code), x = pool(level), pool_coded(level), torch.rand(2, 4, 4, 3)
-    assert torch.equal(best, coded_best)
-    assert torch.equal(unpool_onto(level, x, code), unpool_onto(level, x, indices))
+def test_the_faster_poolings_break_ties_as_torch_does():
+    level = torch.randint(0, 3, (2, 20, 8, 6)).float().contiguous(memory_format=torch.channels_last)
+    plain, comparing, x = IndexPooling(), ComparingPooling(), torch.randn(2, 20, 4, 3)
+    best, indices = plain.pool(level)
+    wanted = plain.unpool_onto(level, x, indices)
+    for pooling, (found, winners) in (plain, pool_coded(level)), (comparing, comparing.pool(level)):
+        assert torch.equal(found, best)
+        assert torch.equal(pooling.unpool_onto(level, x, winners), wanted)

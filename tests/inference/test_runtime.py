@@ -4,12 +4,11 @@ import torch
 import landtrace
 from landtrace.core.threads import in_background
 from landtrace.models.file import load_model
-from landtrace.networks import msnet_modules
-from landtrace.networks.unpooling import pool
+from landtrace.networks.unpooling import IndexPooling
 from landtrace.options import DeviceOptions
 from landtrace.runtime.batching import Runtime
 from landtrace.runtime.device import Device, choose_devices
-from landtrace.runtime.fusion import rewrite
+from landtrace.runtime.fusion import pooling, rewrite
 from landtrace.runtime.fusion.compiling import require_agreement
 from landtrace.runtime.orientation import Orientation
 from landtrace.runtime.predictor import TorchPredictor
@@ -27,11 +26,13 @@ def predict(runtime):
 @pytest.fixture
 def fixed_winners(monkeypatch):
     """MSNet unpools to each cell's first pixel, since rounding can change which of two wins."""
+    pool = IndexPooling().pool
 
-    def pool_to_first(level):
+    def pool_to_first(_, level):
         return pool(level)[0], pool(torch.zeros_like(level))[1]
 
-    monkeypatch.setattr(msnet_modules, "pool", pool_to_first)
+    monkeypatch.setattr(IndexPooling, "pool", pool_to_first)
+    monkeypatch.setattr(pooling, "ComparingPooling", IndexPooling)
 
 
 def runtime_with_room_for(tiles, sizes):

@@ -12,7 +12,7 @@ from landtrace.models.card import Card
 from landtrace.models.file import Model, load_model, save_model
 from landtrace.networks import build_network
 from landtrace.networks.layers import box_mean
-from landtrace.networks.unpooling import unpool_onto
+from landtrace.networks.unpooling import IndexPooling
 from landtrace_training.architectures import ARCHITECTURES
 
 NARROW = {"encoder": "swin_t", "widths": [48, 32, 24, 16, 8], "drop_path": 0.0}
@@ -94,7 +94,7 @@ def test_unpooling_is_torchs():
     level = torch.randn(2, 6, 8, 10).contiguous(memory_format=torch.channels_last)
     pooled, indices = torch.nn.functional.max_pool2d(level, 2, return_indices=True)
     expected = level + torch.nn.functional.max_unpool2d(pooled.exp(), indices, 2)
-    torch.testing.assert_close(unpool_onto(level, pooled.exp(), indices), expected)
+    torch.testing.assert_close(IndexPooling().unpool_onto(level, pooled.exp(), indices), expected)
 
 
 @pytest.mark.parametrize("arch", ["msnet", "msnet-full", "mfpinet", "unet"])

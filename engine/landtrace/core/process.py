@@ -15,7 +15,8 @@ from pathlib import Path
 from landtrace.core.threads import cores
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -3, -4, -8
-TRIM_SECONDS = 4
+TRIM_SECONDS = 20
+"""After each trim, a network must fault its working memory in again."""
 COLLECT_AFTER = 10_000
 
 _glibc: ctypes.CDLL | None = None

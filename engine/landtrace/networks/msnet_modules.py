@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from landtrace.networks.layers import ConvNorm, DilatedConv2d, UpConvNorm, resize
-from landtrace.networks.unpooling import pool, unpool_onto
+from landtrace.networks.unpooling import IndexPooling
 
 VGG16_DEPTHS = (2, 2, 3, 3, 3)
 GROUP_WIDTH = 16
@@ -138,6 +138,7 @@ class LIU(nn.Module):
     ) -> None:
         super().__init__()
         self.skips = compact
+        self.pooling = IndexPooling()
         self.down = nn.ModuleList(
             nn.Sequential(*(ConvNorm(width if i else inputs, width, 3) for i in range(depth)))
             for (inputs, width), depth in zip(pairwise([bands, *widths]), VGG16_DEPTHS, strict=True)
@@ -159,12 +160,13 @@ class LIU(nn.Module):
         levels = []
         for stage in self.down:
             level = stage(x)
-            x, winners = pool(level)
+            x, winners = self.pooling.pool(level)
             levels.append((level, winners))
         pooled = [functional.avg_pool2d(guide, guide.shape[2] // x.shape[2]) for guide in guides]
         x = self.fuse(torch.cat([x, *pooled], dim=1))
         for stage in self.up:
             level, winners = levels.pop()
-            x = stage(unpool_onto(level if self.skips else torch.zeros_like(level), x, winners))
+            base = level if self.skips else torch.zeros_like(level)
+            x = stage(self.pooling.unpool_onto(base, x, winners))
         out: Tensor = self.transposed(x)
         return out

@@ -17,6 +17,8 @@ DENSE_WIDTH = 64
 WINOGRAD_WIDTH, WINOGRAD_THREADS = 32, 4
 """Winograd's transforms run on one thread, so they pay from this width, up to so many a batch."""
 WINOGRAD_GROUP_WIDTH = 16
+WINOGRAD_CHUNK = 4
+"""Winograd copies channels so many at a time, as one complex128."""
 ONEDNN_WIDTH = 2048
 """From this width, oneDNN's AVX2 kernel can take four times as long as a matrix product."""
 
@@ -60,11 +62,12 @@ def _suits_int8(conv: nn.Conv2d) -> bool:
 
 
 def _suits_winograd(conv: nn.Conv2d) -> bool:
+    chunks = WINOGRAD_CHUNK * conv.groups
     return (
         conv.kernel_size == (3, 3)
         and conv.stride == conv.dilation == conv.padding == (1, 1)
         and conv.in_channels // conv.groups >= WINOGRAD_GROUP_WIDTH
-        and conv.in_channels % (4 * conv.groups) == conv.out_channels % (4 * conv.groups) == 0
+        and conv.in_channels % chunks == conv.out_channels % chunks == 0
         and min(conv.in_channels, conv.out_channels) >= WINOGRAD_WIDTH
         and torch.get_num_threads() <= WINOGRAD_THREADS * batches_in_flight(conv.weight.device)
     )

@@ -1,6 +1,6 @@
 """A folded network rewritten for one device: the same function in fewer, larger kernels."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from landtrace.networks import Network
 from landtrace.networks.dino import DinoNet
 from landtrace.networks.layers import ConvNorm
-from landtrace.networks.msnet_modules import ShuffleUnit
+from landtrace.networks.msnet_modules import LIU, ShuffleUnit
 from landtrace.networks.swin import SwinEncoder
 from landtrace.runtime.device import Device
 from landtrace.runtime.fusion.kernels import convolution
@@ -27,19 +27,26 @@ def fused(network: Network, device: Device) -> Network:
     for name, module in list(network.named_modules()):
         if isinstance(module, ShuffleUnit):
             network.set_submodule(name, _as_convolutions(module))
+    in_float32_on_cpu = device.where.type == "cpu" and device.dtype == torch.float32
     for name, module in list(moved(network, device).named_modules()):
         if isinstance(module, ConvNorm) and isinstance(module.conv, nn.Conv2d):
             network.set_submodule(
                 name, convolution(module.conv, module.activation, int8=device.int8)
             )
+        elif isinstance(module, LIU) and module.skips and in_float32_on_cpu:
+            from landtrace.runtime.fusion.pooling import ComparingPooling  # it loads Numba
+
+            module.pooling = ComparingPooling()
         elif isinstance(module, SwinEncoder):
             for stage in module.swin.layers:
                 stage.blocks = nn.Sequential(*(WindowBlock(b, device.int8) for b in stage.blocks))
         elif isinstance(module, DinoNet):
+            module.subpixel[0] = convolution(cast(nn.Conv2d, module.subpixel[0]), nn.Identity())
             first, *later = module.vit.blocks  # the first makes a third of int8's whole error
             module.vit.blocks = nn.Sequential(
                 VitBlock(first, int8=False), *(VitBlock(b, device.int8) for b in later)
             )
+    network.set_submodule("head", convolution(network.head, nn.Identity()))
     return network
 
 

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from landtrace.core.jit import inlined, kernel
+from landtrace.runtime.fusion.kernels import WINOGRAD_CHUNK
 
 Floats = NDArray[float32]
 Run = tuple[int, int]
@@ -25,8 +26,6 @@ PATCHES_AT_ONCE = 255
 """Few enough to stay in the cache, and odd, so that the terms fall into different cache sets."""
 RUN = 256
 """About so many values of each term are transformed at once. Short loops are not vectorised."""
-CHUNK = 4
-"""Channels are copied so many at a time, as one complex128."""
 KERNEL_TERMS = (
     (1 / 4, 0, 0),
     (-1 / 6, -1 / 6, -1 / 6),
@@ -41,7 +40,7 @@ TWO, FOUR, EIGHT = map(float32, (2, 4, 8))
 class Winograd(nn.Module):
     """A 3 by 3 convolution that keeps the size, then "relu", "gelu" or "none".
 
-    Each group's inputs and outputs are a multiple of `CHUNK`.
+    Each group's inputs and outputs are a multiple of `WINOGRAD_CHUNK`.
     """
 
     def __init__(self, conv: nn.Conv2d, activation: str) -> None:
@@ -51,7 +50,7 @@ class Winograd(nn.Module):
         self._weights = torch.einsum("tk,gkio->gtio", torch.kron(one_axis, one_axis), taps)
         self._weights = self._weights.contiguous()  # (groups, terms, inputs, outputs)
         bias = conv.get_parameter("bias").detach().view(conv.groups, -1)
-        self._bias = bias.repeat(1, RUN // bias.shape[1] + 1).numpy()
+        self._bias = bias.repeat(1, _together(bias.shape[1])).numpy()
         self._floor = float32(0 if activation == "relu" else -np.inf)
         self._gelu = activation == "gelu"
 
@@ -79,7 +78,7 @@ class Winograd(nn.Module):
 def _to_terms(pixels: Floats, first: int, count: int, terms: Floats) -> None:
     """Patches of `pixels` (N, H, W, C), from the `first` on, to (groups, 36, patches, channels)."""
     groups, _, _, channels = terms.shape
-    together, plane = RUN // channels + 1, terms[0, 0].size
+    together, plane = _together(channels), terms[0, 0].size
     run = together * channels
     line = PATCH * run
     cut = np.zeros((groups, PATCH, PATCH, together, channels), float32)
@@ -100,7 +99,7 @@ def _to_pixels(
 ) -> None:
     """The way back, adding each group's `bias`, which is repeated to the length of a run."""
     groups, _, _, channels = terms.shape
-    together, plane = RUN // channels + 1, terms[0, 0].size
+    together, plane = _together(channels), terms[0, 0].size
     run = together * channels
     line = STEP * run
     cut = np.empty((groups, STEP, STEP, together, channels), float32)
@@ -125,7 +124,7 @@ def _copy_patches(pixels: Floats, cut: Floats, first: int, count: int, back: boo
     _, height, width, _ = pixels.shape
     groups, side, _, together, channels = cut.shape
     image, patches = pixels.reshape(-1).view(np.complex128), cut.reshape(-1).view(np.complex128)
-    chunks, margin = channels // CHUNK, (side - STEP) // 2
+    chunks, margin = channels // WINOGRAD_CHUNK, (side - STEP) // 2
     rows, cols = (height + STEP - 1) // STEP, (width + STEP - 1) // STEP
     for number in range(count):
         patch = first + number
@@ -174,6 +173,12 @@ def _gather(source: Floats, given: Run, target: Floats, wanted: Run, length: int
         target[_at(wanted, 1, n)] = odd_at_1 + TWO * odd_at_2
         target[_at(wanted, 2, n)] = even_at_1 + FOUR * even_at_2
         target[_at(wanted, 3, n)] = odd_at_1 + EIGHT * odd_at_2 + f
+
+
+@inlined
+def _together(channels: int) -> int:
+    """The patches in one run."""
+    return RUN // channels + 1
 
 
 @inlined
