@@ -15,8 +15,17 @@ def test_a_stroke_grows_to_its_ponds_shore_and_leaves_that_unknown():
     assert (mask[:18, :18] == 255).all() and (mask[140:] == 0).all()
 
 
+def test_the_ends_of_a_long_pond_are_not_called_land():
+    pixels = np.full((3, 200, 200), 120, np.uint8)
+    pond = np.hypot(*np.mgrid[-100:100, -100:100] / np.array([9, 48])[:, None, None]) < 1
+    pixels[:, pond] = 30
+    mask = sketched_mask({"width": 200, "rest": "land", "strokes": ["10: 60 100,140 100"]}, pixels)
+    assert not (mask[pond] == 0).any()
+
+
 @pytest.mark.parametrize("name", [path.stem for path in sorted(SKETCHES.glob("*.toml"))])
 def test_each_sketch_labels_something(name):
     sketch = read_sketch(name)
-    assert sketch.keys() <= {"width", "rest", "chips", "water", "land", "unknown", "strokes"}
+    shapes = {"water", "land", "unknown", "strokes", "lookalikes"}
+    assert sketch.keys() <= {"width", "rest", "chips", *shapes}
     assert (sketched_mask(sketch, np.zeros((3, 200, 200), np.uint8)) == 0).any()

@@ -5,7 +5,8 @@ each sketch. A sketch is a TOML file, named after its sheet and model-labelled f
 that was `width` pixels wide. `water`, `land` and `unknown` list polygons as "x y,x y,...", where
 two corners make a rectangle. `strokes` lists ponds and rivers as "half their width: x y,x y,...".
 The rest of the sheet is unknown, unless `rest` is "land". With `chips`, each pond is also cut out
-as an image of its own, so that a recipe can give ponds a share of the crops.
+as an image of its own, so that a recipe can give ponds a share of the crops. So is each rectangle
+of `lookalikes`: land that is easily taken for water.
 """
 
 import shutil
@@ -32,7 +33,7 @@ LAND, WATER = 0, 2
 CORE, REACH = 0.5, 1.6
 """In a stroke's half widths: what is surely water, and how far water of that colour is followed."""
 RIVER_LENGTH = 3
-"""In half widths: a longer stroke has flat ends."""
+"""In half widths: a longer stroke's water has flat ends, so as not to spill into the next chip."""
 COLOUR_TOLERANCE = 12
 CHIP = 320
 SHORE = 3
@@ -54,13 +55,13 @@ def sketched_mask(sketch: dict[str, Any], pixels: NDArray[np.uint8]) -> NDArray[
     def drawn(key: str) -> NDArray[np.bool_]:
         return inside([_polygon(text) for text in sketch.get(key, [])])
 
-    def stroked(share: float) -> NDArray[np.bool_]:
-        return inside([_stroke(text, share) for text in sketch.get("strokes", [])])
+    def stroked(share: float, *, flat: bool = True) -> NDArray[np.bool_]:
+        return inside([_stroke(text, share, flat) for text in sketch.get("strokes", [])])
 
     mask = np.full(shape, LAND if sketch.get("rest") == "land" else NODATA, np.uint8)
     mask[drawn("land")] = LAND
     water = drawn("water") | _grown(pixels, stroked(CORE), stroked(REACH))
-    mask[ndimage.binary_dilation(water | stroked(1), iterations=SHORE)] = NODATA
+    mask[ndimage.binary_dilation(water | stroked(1, flat=False), iterations=SHORE)] = NODATA
     mask[water] = WATER
     mask[drawn("unknown")] = NODATA
     return mask
@@ -75,10 +76,10 @@ def _polygon(text: str) -> shapely.Geometry:
     return shapely.MultiPoint(points).envelope if len(points) == 2 else shapely.Polygon(points)
 
 
-def _stroke(text: str, share: float) -> shapely.Geometry:
+def _stroke(text: str, share: float, flat: bool) -> shapely.Geometry:
     half_width, line = text.split(":")
     path = shapely.LineString(_points(line))
-    if path.length > RIVER_LENGTH * float(half_width):  # it must not spill into the next chip
+    if flat and path.length > RIVER_LENGTH * float(half_width):
         return path.buffer(float(half_width) * share, cap_style="flat")
     return path.buffer(float(half_width) * share)
 
@@ -108,6 +109,13 @@ def _ponds(mask: NDArray[np.uint8]) -> Iterator[Window]:
         yield Window(left, top, CHIP, CHIP)
 
 
+def _lookalikes(sketch: dict[str, Any], sheet: DatasetReader) -> Iterator[Window]:
+    scale = sheet.width / sketch["width"]
+    for text in sketch.get("lookalikes", []):
+        left, top, right, bottom = (int(side * scale) for side in _polygon(text).bounds)
+        yield Window.from_slices((top, bottom), (left, right))
+
+
 def _write(path: Path, bands: NDArray[np.uint8], sheet: DatasetReader, window: Window) -> None:
     place = {"crs": sheet.crs, "transform": sheet.window_transform(window)}
     size = (window.width, window.height, len(bands))
@@ -127,10 +135,12 @@ def write_masks(data: Path, folder: Path) -> None:
             mask = sketched_mask(sketch, pixels)
             whole = Window(0, 0, sheet.width, sheet.height)
             _write(folder / "masks" / f"{path.stem}.tif", mask[None], sheet, whole)
-            for number, window in enumerate(_ponds(mask) if sketch.get("chips") else ()):
-                name = f"pond_{path.stem}_{number}.tif"
-                _write(folder / "images" / name, pixels, sheet, window)
-                _write(folder / "masks" / name, mask[None], sheet, window)
+            ponds = _ponds(mask) if sketch.get("chips") else ()
+            for kind, windows in (("pond", ponds), ("lookalike", _lookalikes(sketch, sheet))):
+                for number, window in enumerate(windows):
+                    name = f"{kind}_{path.stem}_{number}.tif"
+                    _write(folder / "images" / name, pixels, sheet, window)
+                    _write(folder / "masks" / name, mask[None], sheet, window)
 
 
 if __name__ == "__main__":
