@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from landtrace.runtime.device import batches_in_flight
+from landtrace.runtime.fusion import WINOGRAD_CHUNK
 
 ACTIVATIONS = {nn.ReLU: "relu", nn.GELU: "gelu", nn.Identity: "none"}
 ALIGNMENT = 8
@@ -17,8 +18,6 @@ DENSE_WIDTH = 64
 WINOGRAD_WIDTH, WINOGRAD_THREADS = 32, 4
 """Winograd's transforms run on one thread, so they pay from this width, up to so many a batch."""
 WINOGRAD_GROUP_WIDTH = 16
-WINOGRAD_CHUNK = 4
-"""Winograd copies channels so many at a time, as one complex128."""
 ONEDNN_WIDTH = 2048
 """From this width, oneDNN's AVX2 kernel can take four times as long as a matrix product."""
 

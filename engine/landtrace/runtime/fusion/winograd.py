@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from landtrace.core.jit import inlined, kernel
-from landtrace.runtime.fusion.kernels import WINOGRAD_CHUNK
+from landtrace.runtime.fusion import WINOGRAD_CHUNK
 
 Floats = NDArray[float32]
 Run = tuple[int, int]
