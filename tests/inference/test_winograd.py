@@ -10,7 +10,7 @@ ACTIVATIONS = {"relu": nn.ReLU(), "gelu": nn.GELU(), "none": nn.Identity()}
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("shape", [(1, 1, 1), (2, 3, 7), (1, 6, 6), (3, 41, 38), (1, 128, 64)])
-@pytest.mark.parametrize(("inputs", "outputs", "groups"), [(36, 44, 1), (48, 60, 3), (324, 8, 1)])
+@pytest.mark.parametrize(("inputs", "outputs", "groups"), [(32, 48, 1), (48, 96, 3), (320, 96, 1)])
 @torch.inference_mode()
 def test_it_is_the_convolution_at_any_size(shape, activation, inputs, outputs, groups):
     conv = nn.Conv2d(inputs, outputs, 3, padding=1, groups=groups)
@@ -18,6 +18,18 @@ def test_it_is_the_convolution_at_any_size(shape, activation, inputs, outputs, g
     wanted = ACTIVATIONS[activation](conv(x))
     for given in (x, x.contiguous()):
         torch.testing.assert_close(Winograd(conv, activation)(given), wanted, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 5), (2, 41, 38)])
+@torch.inference_mode()
+def test_any_number_of_threads_gives_the_same_bits(shape, monkeypatch):
+    fast = Winograd(nn.Conv2d(32, 32, 3, padding=1), "relu")
+    x = torch.randn(*shape, 32).permute(0, 3, 1, 2)
+    results = []
+    for threads in (1, 7):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        results.append(fast(x))
+    assert torch.equal(*results)
 
 
 @torch.inference_mode()

@@ -4,6 +4,10 @@ from collections.abc import Callable
 from typing import cast
 
 import numba
+from numpy import float32
+from numpy.typing import NDArray
+
+Floats = NDArray[float32]
 
 
 def kernel[Function: Callable[..., object]](function: Function) -> Function:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
 from contextlib import contextmanager
-from itertools import islice
+from itertools import islice, pairwise
 
 from landtrace.core.progress import Progress
 
@@ -24,6 +24,10 @@ def cores() -> int:
 def helpers() -> int:
     """How many threads one stage of a job gets, while other stages run beside it."""
     return min(8, max(2, cores() // 2), cores())
+
+
+_sharers = futures.ThreadPoolExecutor(cores())
+"""Kept, since a share can take less time than starting a thread."""
 
 
 class OrderedExecutor[Result]:
@@ -67,6 +71,15 @@ def read_ahead[Item, Result](
         yield results()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_shares(work: Callable[[int, int], None], count: int, threads: int) -> None:
+    """Call `work(first, end)` for even shares of `count` items at once, one on this thread."""
+    own, *others = pairwise(count * n // threads for n in range(threads + 1))
+    running = [_sharers.submit(work, *share) for share in others]
+    work(*own)
+    for future in running:
+        future.result()
 
 
 def in_background[Result](function: Callable[[], Result]) -> futures.Future[Result]:

@@ -1,4 +1,4 @@
 """Faster forms of a network: fused kernels, CUDA graphs and compiling."""
 
-WINOGRAD_CHUNK = 4
-"""Winograd copies channels so many at a time, as one complex128."""
+LANES = 16
+"""The values in a SIMD vector. It stands here so that choosing a kernel does not load Numba."""

@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from landtrace.core.jit import kernel
-
-Floats = NDArray[float32]
+from landtrace.core.jit import Floats, kernel
 
 WEIGHT_LIMIT = 127
 """Of a weight, and of the sum of two: AVX2 adds neighbouring channels' products in 16 bits."""

@@ -7,17 +7,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from landtrace.runtime.device import batches_in_flight
-from landtrace.runtime.fusion import WINOGRAD_CHUNK
+from landtrace.runtime.fusion import LANES
 
 ACTIVATIONS = {nn.ReLU: "relu", nn.GELU: "gelu", nn.Identity: "none"}
 ALIGNMENT = 8
 """Tensor cores take channels in multiples of this."""
 DENSE_WIDTH = 64
 """Up to this width, a GPU does a grouped convolution quicker as a full one."""
-WINOGRAD_WIDTH, WINOGRAD_THREADS = 32, 4
-"""Winograd's transforms run on one thread, so they pay from this width, up to so many a batch."""
-WINOGRAD_GROUP_WIDTH = 16
 ONEDNN_WIDTH = 2048
 """From this width, oneDNN's AVX2 kernel can take four times as long as a matrix product."""
 
@@ -61,14 +57,11 @@ def _suits_int8(conv: nn.Conv2d) -> bool:
 
 
 def _suits_winograd(conv: nn.Conv2d) -> bool:
-    chunks = WINOGRAD_CHUNK * conv.groups
+    lanes = LANES * conv.groups
     return (
         conv.kernel_size == (3, 3)
         and conv.stride == conv.dilation == conv.padding == (1, 1)
-        and conv.in_channels // conv.groups >= WINOGRAD_GROUP_WIDTH
-        and conv.in_channels % chunks == conv.out_channels % chunks == 0
-        and min(conv.in_channels, conv.out_channels) >= WINOGRAD_WIDTH
-        and torch.get_num_threads() <= WINOGRAD_THREADS * batches_in_flight(conv.weight.device)
+        and conv.in_channels % lanes == conv.out_channels % lanes == 0
     )
 
 

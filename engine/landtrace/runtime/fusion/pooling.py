@@ -1,13 +1,10 @@
 """MSNet's pooling and unpooling on the CPU in float32, with no array of indices."""
 
 from numpy import float32, uint64
-from numpy.typing import NDArray
 from torch import Tensor
 
-from landtrace.core.jit import inlined, kernel
+from landtrace.core.jit import Floats, inlined, kernel
 from landtrace.networks.unpooling import IndexPooling
-
-Floats = NDArray[float32]
 
 
 class ComparingPooling(IndexPooling):

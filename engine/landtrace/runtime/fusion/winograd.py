@@ -1,31 +1,32 @@
 """3 by 3 convolutions on the CPU in float32, with a quarter of the multiplications.
 
 This is Winograd's F(4x4, 3x3), after Lavin and Gray (2016). Each patch of 6 by 6 pixels becomes 36
-terms, one matrix product a term mixes the channels, and the results become 4 by 4 pixels.
-
-The loops run over flat arrays with unsigned indices, which lets the compiler vectorise them.
+terms, one matrix product a term mixes the channels, and the results become 4 by 4 pixels. A few
+patches at a time go through all three steps, so that their terms stay in the cache.
 """
 
 import math
 
 import numpy as np
 import torch
-from numpy import float32, uint64
-from numpy.typing import NDArray
+from numpy import uint64
 from torch import Tensor, nn
 
-from landtrace.core.jit import inlined, kernel
-from landtrace.runtime.fusion import WINOGRAD_CHUNK
+from landtrace.core.jit import Floats, inlined, kernel
+from landtrace.core.threads import in_shares
+from landtrace.runtime.fusion import LANES
+from landtrace.runtime.fusion.simd import Vector, at_least, broadcast, load, multiply_add, store
 
-Floats = NDArray[float32]
-Run = tuple[int, int]
-"""Where the first of several runs of values starts in a flat array, and how far apart they are."""
+Four = tuple[Vector, Vector, Vector, Vector]
+Six = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
 
 STEP, PATCH = 4, 6
-PATCHES_AT_ONCE = 255
-"""Few enough to stay in the cache, and odd, so that the terms fall into different cache sets."""
-RUN = 256
-"""About so many values of each term are transformed at once. Short loops are not vectorised."""
+TERMS = PATCH * PATCH
+ROWS = 6
+"""The sums of so many patches fill AVX2's registers."""
+FEW_PATCHES, MANY_PATCHES = 2 * ROWS, 12 * ROWS
+CACHED_BYTES = 4 * 2**20
+"""Larger weights come from far away each time, so they serve many patches at once."""
 KERNEL_TERMS = (
     (1 / 4, 0, 0),
     (-1 / 6, -1 / 6, -1 / 6),
@@ -34,153 +35,200 @@ KERNEL_TERMS = (
     (1 / 24, -1 / 12, 1 / 6),
     (0, 0, 1),
 )
-TWO, FOUR, EIGHT = map(float32, (2, 4, 8))
 
 
 class Winograd(nn.Module):
     """A 3 by 3 convolution that keeps the size, then "relu", "gelu" or "none".
 
-    Each group's inputs and outputs are a multiple of `WINOGRAD_CHUNK`.
+    Each group's inputs and outputs are a multiple of `LANES`.
     """
 
     def __init__(self, conv: nn.Conv2d, activation: str) -> None:
         super().__init__()
         one_axis = torch.tensor(KERNEL_TERMS)
-        taps = conv.weight.detach().unflatten(0, (conv.groups, -1)).flatten(3).permute(0, 3, 2, 1)
-        self._weights = torch.einsum("tk,gkio->gtio", torch.kron(one_axis, one_axis), taps)
-        self._weights = self._weights.contiguous()  # (groups, terms, inputs, outputs)
-        bias = conv.get_parameter("bias").detach().view(conv.groups, -1)
-        self._bias = bias.repeat(1, _together(bias.shape[1])).numpy()
-        self._floor = float32(0 if activation == "relu" else -np.inf)
+        taps = conv.weight.detach().unflatten(0, (-1, LANES)).flatten(3)
+        terms = torch.einsum("tk,vlik->tvil", torch.kron(one_axis, one_axis), taps)
+        self._weights = terms.contiguous().numpy()  # (terms, vectors of outputs, inputs, lanes)
+        self._bias = conv.get_parameter("bias").detach().numpy()
+        self._floor = 0.0 if activation == "relu" else -math.inf
         self._gelu = activation == "gelu"
+        self._at_once = MANY_PATCHES if terms.nbytes > CACHED_BYTES else FEW_PATCHES
 
     def forward(self, x: Tensor) -> Tensor:
-        size, _, height, width = x.shape
-        groups, terms, inputs, outputs = self._weights.shape
+        size, inputs, height, width = x.shape
+        outputs = len(self._bias)
         pixels = x.permute(0, 2, 3, 1).contiguous().numpy()
-        out = x.new_empty(size, height, width, groups * outputs)
+        out = x.new_empty(size, height, width, outputs)
+
+        def convolve(first: int, end: int) -> None:
+            # A spare vector puts the terms into different cache sets.
+            given = x.new_zeros(TERMS, self._at_once * inputs + LANES).numpy()
+            mixed = x.new_empty(TERMS, self._at_once * outputs + LANES).numpy()
+            layer = self._weights, self._bias, self._floor
+            _convolve(pixels, first, end, layer, given, mixed, out.numpy())
+
         patches = size * math.ceil(height / STEP) * math.ceil(width / STEP)
-        rounds = math.ceil(patches / PATCHES_AT_ONCE)
-        batch = math.ceil(patches / rounds) | 1
-        given = x.new_zeros(groups, terms, batch, inputs)
-        mixed = x.new_empty(groups, terms, batch, outputs)
-        for first in range(0, patches, batch):
-            count = min(batch, patches - first)
-            _to_terms(pixels, first, count, given.numpy())
-            torch.bmm(given.flatten(0, 1), self._weights.flatten(0, 1), out=mixed.flatten(0, 1))
-            _to_pixels(mixed.numpy(), first, count, self._bias, self._floor, out.numpy())
+        in_shares(convolve, patches, torch.get_num_threads())
         if self._gelu:
             torch.ops.aten.gelu_(out)
         return out.permute(0, 3, 1, 2)
 
 
 @kernel
-def _to_terms(pixels: Floats, first: int, count: int, terms: Floats) -> None:
-    """Patches of `pixels` (N, H, W, C), from the `first` on, to (groups, 36, patches, channels)."""
-    groups, _, _, channels = terms.shape
-    together, plane = _together(channels), terms[0, 0].size
-    run = together * channels
-    line = PATCH * run
-    cut = np.zeros((groups, PATCH, PATCH, together, channels), float32)
-    source, half, target = cut.reshape(-1), np.empty(PATCH * line, float32), terms.reshape(-1)
-    for done in range(0, count, together):
-        some = min(together, count - done)
-        _copy_patches(pixels, cut, first + done, some, False)
-        for group in range(groups):
-            _spread(source, (group * PATCH * line, line), half, (0, line), line)
+def _convolve(
+    pixels: Floats,
+    first: int,
+    end: int,
+    layer: tuple[Floats, Floats, float],
+    given: Floats,
+    mixed: Floats,
+    out: Floats,
+) -> None:
+    """Some patches of `pixels` (N, H, W, C). `given` and `mixed` are room for a few ones' terms."""
+    weights, bias, floor = layer
+    channels = pixels.shape[3]
+    at_once = (given.shape[1] - LANES) // channels
+    half = np.empty(TERMS * LANES, np.float32)
+    for start in range(first, end, at_once):
+        count = min(at_once, end - start)
+        _to_terms(pixels, start, count, half, given)
+        _mix(given, count, channels, weights, mixed)
+        _to_pixels(mixed, start, count, half, bias, floor, out)
+
+
+@kernel
+def _to_terms(pixels: Floats, first: int, count: int, half: Floats, terms: Floats) -> None:
+    """`half` holds one patch between the transforms of its rows and of its columns."""
+    _, height, width, channels = pixels.shape
+    plane, zero = terms.shape[1], broadcast(0)
+    for patch in range(count):
+        image, top, left = _place(first + patch, height, width)
+        for channel in range(0, channels, LANES):
             for row in range(PATCH):
-                to = (group * PATCH + row) * PATCH * plane + done * channels
-                _spread(half, (row * line, run), target, (to, plane), some * channels)
+                y = top + row - 1
+                at = ((image * height + y) * width + left) * channels + channel
+                room = width - left if 0 <= y < height else 0
+                line = (
+                    load(pixels, at - channels) if room and left else zero,
+                    load(pixels, at) if room else zero,
+                    load(pixels, at + channels) if room > 1 else zero,
+                    load(pixels, at + 2 * channels) if room > 2 else zero,
+                    load(pixels, at + 3 * channels) if room > 3 else zero,
+                    load(pixels, at + 4 * channels) if room > 4 else zero,
+                )
+                _store_six(half, row * LANES, PATCH * LANES, _spread(line))
+            for col in range(PATCH):
+                line = _spread(_load_six(half, col * PATCH * LANES, LANES))
+                _store_six(terms, col * plane + patch * channels + channel, PATCH * plane, line)
+
+
+@kernel
+def _mix(given: Floats, count: int, channels: int, weights: Floats, mixed: Floats) -> None:
+    """The matrix products. Patches past `count` are mixed too, up to a whole number of `ROWS`."""
+    _, vectors, inputs, _ = weights.shape
+    outputs, vectors_a_group = vectors * LANES, vectors * inputs // channels
+    source = given.reshape(-1)
+    for term in range(TERMS):
+        for vector in range(vectors):
+            own = (term * vectors + vector) * inputs * LANES
+            at = term * given.shape[1] + vector // vectors_a_group * inputs
+            to = term * mixed.shape[1] + vector * LANES
+            for patch in range(0, count, ROWS):
+                sums = _products(source, at + patch * channels, channels, weights, own)
+                _store_six(mixed, to + patch * outputs, outputs, sums)
+
+
+@inlined
+def _products(rows: Floats, at: int, step: int, weights: Floats, own: int) -> Six:
+    """Six `rows` that are `step` apart, times the weights of one vector of outputs."""
+    a = b = c = d = e = f = broadcast(0)
+    for n in range(weights.shape[2]):
+        weight = load(weights, own + n * LANES)
+        a = multiply_add(broadcast(rows[uint64(at + n)]), weight, a)
+        b = multiply_add(broadcast(rows[uint64(at + step + n)]), weight, b)
+        c = multiply_add(broadcast(rows[uint64(at + 2 * step + n)]), weight, c)
+        d = multiply_add(broadcast(rows[uint64(at + 3 * step + n)]), weight, d)
+        e = multiply_add(broadcast(rows[uint64(at + 4 * step + n)]), weight, e)
+        f = multiply_add(broadcast(rows[uint64(at + 5 * step + n)]), weight, f)
+    return a, b, c, d, e, f
 
 
 @kernel
 def _to_pixels(
-    terms: Floats, first: int, count: int, bias: Floats, floor: float32, pixels: Floats
+    terms: Floats, first: int, count: int, half: Floats, bias: Floats, floor: float, pixels: Floats
 ) -> None:
-    """The way back, adding each group's `bias`, which is repeated to the length of a run."""
-    groups, _, _, channels = terms.shape
-    together, plane = _together(channels), terms[0, 0].size
-    run = together * channels
-    line = STEP * run
-    cut = np.empty((groups, STEP, STEP, together, channels), float32)
-    source, half, target = terms.reshape(-1), np.zeros(PATCH * line, float32), cut.reshape(-1)
-    for done in range(0, count, together):
-        some = min(together, count - done)
-        for group in range(groups):
-            for row in range(PATCH):
-                at = (group * PATCH + row) * PATCH * plane + done * channels
-                _gather(source, (at, plane), half, (row * line, run), some * channels)
-            _gather(half, (0, line), target, (group * STEP * line, line), line)
-            for pixel in range(group * STEP * STEP, (group + 1) * STEP * STEP):
-                for n in range(run):
-                    value = target[uint64(pixel * run + n)] + bias[group, uint64(n)]
-                    target[uint64(pixel * run + n)] = floor if value < floor else value
-        _copy_patches(pixels, cut, first + done, some, True)
-
-
-@kernel
-def _copy_patches(pixels: Floats, cut: Floats, first: int, count: int, back: bool) -> None:
-    """Copy patches of `pixels` to `cut` (groups, side, side, patches, channels), or `back`."""
-    _, height, width, _ = pixels.shape
-    groups, side, _, together, channels = cut.shape
-    image, patches = pixels.reshape(-1).view(np.complex128), cut.reshape(-1).view(np.complex128)
-    chunks, margin = channels // WINOGRAD_CHUNK, (side - STEP) // 2
-    rows, cols = (height + STEP - 1) // STEP, (width + STEP - 1) // STEP
-    for number in range(count):
-        patch = first + number
-        top, left = patch // cols % rows * STEP - margin, patch % cols * STEP - margin
-        corner = (patch // (rows * cols) * height + top) * width + left
-        for group in range(groups):
-            for row in range(side):
-                for col in range(side):
-                    at = uint64(((corner + row * width + col) * groups + group) * chunks)
-                    to = uint64((((group * side + row) * side + col) * together + number) * chunks)
-                    inside = 0 <= top + row < height and 0 <= left + col < width
-                    for n in range(uint64(chunks)):
-                        if not back:
-                            patches[to + n] = image[at + n] if inside else 0
-                        elif inside:
-                            image[at + n] = patches[to + n]
+    _, height, width, channels = pixels.shape
+    plane, lowest = terms.shape[1], broadcast(floor)
+    for patch in range(count):
+        image, top, left = _place(first + patch, height, width)
+        for channel in range(0, channels, LANES):
+            for col in range(PATCH):
+                at = col * plane + patch * channels + channel
+                line = _gather(_load_six(terms, at, PATCH * plane))
+                for row in range(STEP):
+                    store(half, (row * PATCH + col) * LANES, line[row])
+            offset = load(bias, channel)
+            for row in range(min(STEP, height - top)):
+                line = _gather(_load_six(half, row * PATCH * LANES, LANES))
+                to = ((image * height + top + row) * width + left) * channels + channel
+                for col in range(STEP):
+                    if left + col < width:
+                        store(pixels, to + col * channels, at_least(line[col] + offset, lowest))
 
 
 @inlined
-def _spread(source: Floats, given: Run, target: Floats, wanted: Run, length: int) -> None:
+def _place(patch: int, height: int, width: int) -> tuple[int, int, int]:
+    """A patch's image, and the first row and column of its output."""
+    rows, cols = (height + STEP - 1) // STEP, (width + STEP - 1) // STEP
+    return patch // (rows * cols), patch // cols % rows * STEP, patch % cols * STEP
+
+
+@inlined
+def _spread(pixels: Six) -> Six:
     """Six pixels to six terms, along one axis.
 
     Equal pixels must give five exact zeros. Rounding would otherwise make a pattern of even ground,
     which MSNet's pooling would take for detail.
     """
-    for n in range(length):
-        a, b, c = source[_at(given, 0, n)], source[_at(given, 1, n)], source[_at(given, 2, n)]
-        d, e, f = source[_at(given, 3, n)], source[_at(given, 4, n)], source[_at(given, 5, n)]
-        even_at_1, odd_at_1, even_at_2, odd_at_2 = e - FOUR * c, d - FOUR * b, e - c, TWO * (d - b)
-        target[_at(wanted, 0, n)] = FOUR * (a - c) + even_at_2
-        target[_at(wanted, 1, n)] = even_at_1 + odd_at_1
-        target[_at(wanted, 2, n)] = even_at_1 - odd_at_1
-        target[_at(wanted, 3, n)] = even_at_2 + odd_at_2
-        target[_at(wanted, 4, n)] = even_at_2 - odd_at_2
-        target[_at(wanted, 5, n)] = (f - d) - TWO * odd_at_2
+    a, b, c, d, e, f = pixels
+    two, four = broadcast(2), broadcast(4)
+    even_at_1, odd_at_1, even_at_2, odd_at_2 = e - four * c, d - four * b, e - c, two * (d - b)
+    return (
+        four * (a - c) + even_at_2,
+        even_at_1 + odd_at_1,
+        even_at_1 - odd_at_1,
+        even_at_2 + odd_at_2,
+        even_at_2 - odd_at_2,
+        (f - d) - two * odd_at_2,
+    )
 
 
 @inlined
-def _gather(source: Floats, given: Run, target: Floats, wanted: Run, length: int) -> None:
+def _gather(terms: Six) -> Four:
     """Six terms to four pixels, along one axis."""
-    for n in range(length):
-        a, b, c = source[_at(given, 0, n)], source[_at(given, 1, n)], source[_at(given, 2, n)]
-        d, e, f = source[_at(given, 3, n)], source[_at(given, 4, n)], source[_at(given, 5, n)]
-        even_at_1, odd_at_1, even_at_2, odd_at_2 = b + c, b - c, d + e, d - e
-        target[_at(wanted, 0, n)] = a + even_at_1 + even_at_2
-        target[_at(wanted, 1, n)] = odd_at_1 + TWO * odd_at_2
-        target[_at(wanted, 2, n)] = even_at_1 + FOUR * even_at_2
-        target[_at(wanted, 3, n)] = odd_at_1 + EIGHT * odd_at_2 + f
+    a, b, c, d, e, f = terms
+    even_at_1, odd_at_1, even_at_2, odd_at_2 = b + c, b - c, d + e, d - e
+    return (
+        a + even_at_1 + even_at_2,
+        multiply_add(broadcast(2), odd_at_2, odd_at_1),
+        multiply_add(broadcast(4), even_at_2, even_at_1),
+        multiply_add(broadcast(8), odd_at_2, odd_at_1) + f,
+    )
 
 
 @inlined
-def _together(channels: int) -> int:
-    """The patches in one run."""
-    return RUN // channels + 1
+def _load_six(array: Floats, at: int, step: int) -> Six:
+    return (
+        load(array, at),
+        load(array, at + step),
+        load(array, at + 2 * step),
+        load(array, at + 3 * step),
+        load(array, at + 4 * step),
+        load(array, at + 5 * step),
+    )
 
 
 @inlined
-def _at(runs: Run, run: int, offset: int) -> uint64:
-    return uint64(runs[0] + run * runs[1] + offset)
+def _store_six(array: Floats, at: int, step: int, vectors: Six) -> None:
+    for n in range(PATCH):
+        store(array, at + n * step, vectors[n])
