@@ -75,8 +75,9 @@ def test_the_default_model_finds_water_left_out_of_training(name, window, wet, d
     assert water[dry].mean() < 0.002
 
 
-def test_the_default_model_takes_no_mountain_shadow_for_a_lake(data, tmp_path):
-    with rasterio.open(data / "world/images/switzerland_3.tif") as sheet:  # it trained on this one
+@pytest.mark.parametrize("model", ["mfpinet", "dino"])
+def test_mountain_shadow_is_no_lake(model, data, tmp_path):
+    with rasterio.open(data / "world/images/switzerland_3.tif") as sheet:  # they trained on it
         image = write(tmp_path / "shadow.tif", sheet.read(window=((1130, 1578), (1080, 1948))))
-    found = landtrace.segment(image, tmp_path / "map.tif", pixel_size=0.5).output
+    found = landtrace.segment(image, tmp_path / "map.tif", model=model, pixel_size=0.5).output
     assert (read(found) == 2).mean() < 0.002

@@ -15,6 +15,9 @@ from landtrace.runtime.fusion.kernels import convolution
 from landtrace.runtime.fusion.swin_block import WindowBlock
 from landtrace.runtime.fusion.vit_block import VitBlock
 
+FLOAT_BLOCKS = 2
+"""So many of dino's first blocks do without int8, whose error is largest there."""
+
 
 def moved(network: Network, device: Device) -> Network:
     """The network as it is, channels-last on the device and in its type."""
@@ -42,9 +45,9 @@ def fused(network: Network, device: Device) -> Network:
                 stage.blocks = nn.Sequential(*(WindowBlock(b, device.int8) for b in stage.blocks))
         elif isinstance(module, DinoNet):
             module.subpixel[0] = convolution(cast(nn.Conv2d, module.subpixel[0]), nn.Identity())
-            first, *later = module.vit.blocks  # the first makes a third of int8's whole error
+            blocks = enumerate(module.vit.blocks)
             module.vit.blocks = nn.Sequential(
-                VitBlock(first, int8=False), *(VitBlock(b, device.int8) for b in later)
+                *(VitBlock(block, device.int8 and n >= FLOAT_BLOCKS) for n, block in blocks)
             )
     network.set_submodule("head", convolution(network.head, nn.Identity()))
     return network
