@@ -54,21 +54,20 @@ def _is_flat(array: Any) -> bool:
 
 def _pointer(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.gep(array.data, [arguments[1]], inbounds=True)
+    first = builder.gep(array.data, [arguments[1]], inbounds=True)
+    return builder.bitcast(first, _IN_LLVM.as_pointer())
 
 
 def _load(typing: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _pointer(context, builder, signature, arguments)
-        return builder.load(builder.bitcast(pointer, _IN_LLVM.as_pointer()), align=4)
+        return builder.load(_pointer(context, builder, signature, arguments), align=4)
 
     return (_VECTOR(array, types.intp), generate) if _is_flat(array) else None
 
 
 def _store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = _pointer(context, builder, signature, arguments)
-        builder.store(arguments[2], builder.bitcast(pointer, _IN_LLVM.as_pointer()), align=4)
+        builder.store(arguments[2], _pointer(context, builder, signature, arguments), align=4)
 
     return (types.void(array, types.intp, _VECTOR), generate) if _is_flat(array) else None
 

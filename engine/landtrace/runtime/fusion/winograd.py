@@ -65,7 +65,7 @@ class Winograd(nn.Module):
             given = x.new_zeros(TERMS, self._at_once * inputs + LANES).numpy()
             mixed = x.new_empty(TERMS, self._at_once * outputs + LANES).numpy()
             layer = self._weights, self._bias, self._floor
-            _convolve(pixels, first, end, layer, given, mixed, out.numpy())
+            _convolve(pixels, (first, end, self._at_once), layer, given, mixed, out.numpy())
 
         patches = size * math.ceil(height / STEP) * math.ceil(width / STEP)
         in_shares(convolve, patches, torch.get_num_threads())
@@ -77,17 +77,19 @@ class Winograd(nn.Module):
 @kernel
 def _convolve(
     pixels: Floats,
-    first: int,
-    end: int,
+    patches: tuple[int, int, int],
     layer: tuple[Floats, Floats, float],
     given: Floats,
     mixed: Floats,
     out: Floats,
 ) -> None:
-    """Some patches of `pixels` (N, H, W, C). `given` and `mixed` are room for a few ones' terms."""
+    """A range of the `patches` of `pixels` (N, H, W, C).
+
+    `given` and `mixed` are room for the terms of one step of that range.
+    """
+    first, end, at_once = patches
     weights, bias, floor = layer
     channels = pixels.shape[3]
-    at_once = (given.shape[1] - LANES) // channels
     half = np.empty(TERMS * LANES, np.float32)
     for start in range(first, end, at_once):
         count = min(at_once, end - start)
