@@ -55,6 +55,15 @@ def test_a_change_of_looks_moves_nothing(key, crops):
     assert min([(0, 0), (2, 0), (-2, 0), (0, 2), (0, -2)], key=error) == (0, 0)
 
 
+def test_shade_leaves_the_ground_dark_and_faint_but_in_place(crops):
+    pixels, labels = changed(crops, shade=1.0)
+    before, after = (t[:9].mean(1).diff(dim=2).flatten() for t in (crops[0], pixels))
+    assert torch.equal(labels, crops[1])
+    assert pixels[:9].mean() < 0.8 * crops[0][:9].mean()
+    assert after.std() < 0.7 * before.std()
+    assert torch.cosine_similarity(before, after, dim=0) > 0.8
+
+
 @pytest.mark.parametrize(("key", "value"), [("roofs", 1), ("silt", 2)])
 def test_a_class_changes_its_colour_alone(key, value, crops):
     moved = (changed(crops, **{key: 1.0})[0] - crops[0]).abs().amax(1)

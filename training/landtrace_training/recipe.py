@@ -88,6 +88,7 @@ class AugmentationTable:
     fields: float = _key(0.0, 0, 1)
     silt: float = _key(0.0, 0, 1)
     haze: float = _key(0.0, 0, 1)
+    shade: float = _key(0.0, 0, 1)
     coarsen: float = _key(0.0, 0, 1)
     blur: float = _key(0.0, 0, 1)
     jpeg: float = _key(0.0, 0, 1)

@@ -88,6 +88,8 @@ def _change_ground(
 def _change_camera(pixels: Tensor, table: AugmentationTable, rand: BatchRandom) -> Tensor:
     if table.haze:
         pixels = camera.haze(pixels, table.haze, rand)
+    if table.shade:
+        pixels = camera.shade(pixels, table.shade, rand)
     if table.photometric:
         pixels = camera.distort(pixels, rand)
     if table.colour:

@@ -50,6 +50,15 @@ def haze(pixels: Tensor, probability: float, rand: BatchRandom) -> Tensor:
     return torch.lerp(lit, 0.7 + rand.around(0.1, pixels.shape[1]), veil)
 
 
+def shade(pixels: Tensor, probability: float, rand: BatchRandom) -> Tensor:
+    """The shadow of a hill, over part of a crop or all of it. Dark, faint ground is not water."""
+    bands = pixels.shape[1]
+    cover = ((rand.field(pixels, 128) + rand.between(-0.3, 2)) / 0.15).clamp(0, 1)
+    light = rand.ratio(0.2, 0.65) * rand.around(0.15, bands).exp()
+    air = rand.between(0.02, 0.15) * (1 + rand.around(0.25, bands))
+    return torch.lerp(pixels, pixels * light + air, cover * rand.chance(probability))
+
+
 def refocus(pixels: Tensor, probability: float, rand: BatchRandom) -> Tensor:
     """Blur or sharpening, and sensor noise."""
     blurred = rand.chance(probability)
