@@ -214,12 +214,12 @@ class SegmentDino(Segment):
     NETWORK = "dino"
 
     def displayName(self) -> str:
-        return tr("Map buildings and water (DINOv2, most accurate)")
+        return tr("Map buildings and water (DINOv2, best for buildings)")
 
     def shortDescription(self) -> str:
         return tr(
-            "Finds buildings and water in colour imagery of 1 m or finer with DINOv2, the most"
-            " accurate network. It is slow without a GPU, so keep the area small."
+            "Finds buildings and water in colour imagery of 1 m or finer with DINOv2, which"
+            " finds buildings best. It is slow without a GPU, so keep the area small."
         )
 
 
