@@ -42,7 +42,9 @@ def test_labels_move_with_their_pixels(warp, agreement):
     assert len(truth.unique(dim=0)) > 4
 
 
-@pytest.mark.parametrize("key", ["repaint", "seasons", "haze", "colour", "coarsen", "blur", "jpeg"])
+@pytest.mark.parametrize(
+    "key", ["repaint", "seasons", "haze", "colour", "coarsen", "blur", "jpeg", "posterise"]
+)
 def test_a_change_of_looks_moves_nothing(key, crops):
     pixels, labels = changed(crops, **{key: 1.0})
 

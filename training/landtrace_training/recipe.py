@@ -92,6 +92,7 @@ class AugmentationTable:
     coarsen: float = _key(0.0, 0, 1)
     blur: float = _key(0.0, 0, 1)
     jpeg: float = _key(0.0, 0, 1)
+    posterise: float = _key(0.0, 0, 1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -101,4 +101,6 @@ def _change_camera(pixels: Tensor, table: AugmentationTable, rand: BatchRandom) 
         pixels = camera.refocus(pixels, table.blur, rand)
     if table.jpeg:
         pixels = camera.compress(pixels.clamp(0, 1), table.jpeg, rand)
+    if table.posterise:
+        pixels = camera.posterise(pixels, table.posterise, rand)
     return pixels if factor is None else camera.rescale(pixels, 1 / factor)

@@ -103,6 +103,14 @@ def compress(pixels: Tensor, probability: float, rand: BatchRandom) -> Tensor:
     return torch.lerp(pixels, lossy[..., :height, :width], rand.chance(probability))
 
 
+def posterise(pixels: Tensor, probability: float, rand: BatchRandom) -> Tensor:
+    """Few colours, as in a palette, which turns smooth water into blotches."""
+    step = rand.between(3, 14) / 255
+    offset = rand.between(0, 1, pixels.shape[1])
+    rounded = ((pixels / step + offset).round() - offset) * step
+    return torch.lerp(pixels, rounded, rand.chance(probability))
+
+
 def _blur(pixels: Tensor, sigma: Tensor) -> Tensor:
     size, bands, height, width = pixels.shape
     offsets = torch.arange(-3, 4, device=pixels.device) / sigma.view(-1, 1)
